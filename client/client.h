@@ -1,0 +1,128 @@
+#ifndef GRADKV_CLIENT_CLIENT_H_
+#define GRADKV_CLIENT_CLIENT_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "client/future.h"
+#include "client/options.h"
+#include "tensor/tensor.h"
+
+namespace gradkv {
+
+struct KeyInfo {
+  std::string key;
+  TensorSpec tensor;
+  UpdateRule rule;
+  uint64_t round = 0;  // How many rounds of pushes the value has seen.
+};
+
+// This rank's part of one global batch.
+struct Batch {
+  int64_t step = 0;  // From 0, through all epochs.
+  int64_t epoch = 0;
+  std::vector<int64_t> indices;
+  int64_t padding = 0;  // How many of the last indices only fill up the epoch.
+};
+
+// Fetches ahead of need. For one thread at a time.
+class BatchStream {
+ public:
+  virtual ~BatchStream() = default;
+  virtual int64_t steps() const = 0;                        // In all epochs.
+  virtual absl::StatusOr<std::optional<Batch>> Next() = 0;  // Nothing after the last.
+};
+
+// One worker of a job. Thread-safe.
+//
+// A call that returns a Future blocks only for this worker's previous round of the same key or
+// name. It has copied its input when it returns, unless that lies in an Empty() tensor, which is
+// lent until the future is ready. Its output must stay alive and untouched until then.
+//
+// A call that does not fit its key fails alone and changes nothing. A lost worker, a round whose
+// calls differ by rank, or one that times out ends the job: every later call fails with the cause.
+class Client {
+ public:
+  // Returns when all the job's ranks have connected.
+  static absl::StatusOr<std::unique_ptr<Client>> Connect(const ConnectOptions& options = {});
+
+  // Closes, and writes to stderr what Close would have reported.
+  ~Client();
+
+  int rank() const;        // -1 for a reader.
+  int world_size() const;  // 0 for a reader.
+
+  // Creates a key with rank 0's value, and waits for no other rank. If the key exists, only checks
+  // that its shape, dtype and rule are these.
+  absl::Status Init(const Key& key, ConstTensorView value, const InitOptions& options = {});
+
+  // Contributes to the key's next round. Ready when this host has applied that round.
+  Future<> Push(const Key& key, ConstTensorView x, const PushOptions& options = {});
+
+  // One whole version of the key, which includes this worker's latest push.
+  Future<> Pull(const Key& key, TensorView out, const CallOptions& options = {});
+  Future<Tensor> Pull(const Key& key, const CallOptions& options = {});
+
+  // Push and Pull, overlapped chunk by chunk. `out` may be `x`.
+  Future<> PushPull(const Key& key, ConstTensorView x, TensorView out,
+                    const PushOptions& options = {});
+
+  // A round of the key that removes it, so every worker calls it.
+  Future<> Delete(const Key& key, const CallOptions& options = {});
+
+  // The same for lists of distinct keys. If one push or delete does not fit, none is sent.
+  absl::Status Init(const std::vector<Key>& keys, const std::vector<ConstTensorView>& values,
+                    const InitOptions& options = {});
+  Future<> Push(const std::vector<Key>& keys, const std::vector<ConstTensorView>& xs,
+                const PushOptions& options = {});
+  Future<> Pull(const std::vector<Key>& keys, const std::vector<TensorView>& outs,
+                const CallOptions& options = {});
+  Future<> PushPull(const std::vector<Key>& keys, const std::vector<ConstTensorView>& xs,
+                    const std::vector<TensorView>& outs, const PushOptions& options = {});
+  Future<> Delete(const std::vector<Key>& keys, const CallOptions& options = {});
+
+  absl::StatusOr<std::vector<KeyInfo>> Keys();  // In order of name.
+
+  // In place. Needs no Init and stores nothing. A total weight of 0 gives zeros.
+  Future<> AllReduce(std::string_view name, TensorView x, const AllReduceOptions& options = {});
+
+  Future<> Barrier(const BarrierOptions& options = {});
+
+  // The root's `x`, on every rank. The other ranks' `x` is not looked at.
+  Future<Tensor> Broadcast(ConstTensorView x, const RootOptions& options = {});
+
+  // On the root, every rank's `x`, each with its own shape; on the others, nothing.
+  Future<std::vector<Tensor>> Gather(ConstTensorView x, const RootOptions& options = {});
+
+  // A tensor that the daemon maps too, so that calls on it or on any part of it copy nothing. Over
+  // TCP it is ordinary memory. It stays valid after Close.
+  absl::StatusOr<Tensor> Empty(const Shape& shape, DType dtype = DType::kFloat32);
+
+  // This rank's share of each global batch. All ranks must give the same options.
+  absl::StatusOr<std::unique_ptr<BatchStream>> Batches(std::string_view name,
+                                                       const BatchOptions& options);
+
+  // "Go on without me": waits for this worker's calls in flight, and from then on it counts with
+  // weight 0 and no round waits for it. It can still pull.
+  absl::Status Leave();
+
+  // Waits for the calls in flight, and returns the job's failure, or else the first failure of a
+  // future that nobody waited for.
+  absl::Status Close();
+
+ private:
+  class Impl;
+  explicit Client(std::shared_ptr<Impl> impl);
+
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_CLIENT_CLIENT_H_

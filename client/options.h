@@ -1,0 +1,93 @@
+#ifndef GRADKV_CLIENT_OPTIONS_H_
+#define GRADKV_CLIENT_OPTIONS_H_
+
+// The arguments of the calls in client/client.h. A `timeout` is how long the call may wait for
+// other workers; left out, it is the daemon's progress timeout.
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "tensor/spec.h"
+
+namespace gradkv {
+
+// A key's name. An integer means its decimal string.
+struct Key {
+  // NOLINTBEGIN(google-explicit-constructor)
+  Key(const std::convertible_to<std::string_view> auto& text) : name(std::string_view(text)) {}
+  Key(std::integral auto number) : name(std::to_string(number)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  std::string name;
+};
+
+// What is left out comes from the environment variable beside it.
+struct ConnectOptions {
+  std::string address;  // GRADKV_ADDRESS: unix:PATH or HOST:PORT. Else this user's local daemon.
+  std::string job;      // GRADKV_JOB. Else "default".
+
+  // With neither a rank nor a world size, the client is a job's only worker.
+  std::optional<int> rank;        // RANK, SLURM_PROCID.
+  std::optional<int> world_size;  // WORLD_SIZE, SLURM_NTASKS.
+  std::optional<int> local_rank;  // LOCAL_RANK, SLURM_LOCALID.
+
+  // Have no rank, whatever the environment says: nobody waits for this client, and it can only
+  // list and pull keys.
+  bool reader = false;
+
+  bool keep = false;  // Keep the job's keys after its last worker closes, until `gradkv drop`.
+
+  std::string token_file;  // GRADKV_TOKEN_FILE. Only for TCP.
+
+  // For the daemon to answer and all ranks to join. GRADKV_CONNECT_TIMEOUT, in seconds. Else 60 s.
+  std::optional<absl::Duration> timeout;
+};
+
+struct CallOptions {
+  std::optional<absl::Duration> timeout;
+};
+
+struct InitOptions {
+  Reduce reduce = Reduce::kSum;
+  std::optional<Sgd> optimizer;  // With none, each round's result replaces the value.
+  std::optional<absl::Duration> timeout;
+};
+
+struct PushOptions {
+  double weight = 1;  // Its part in a mean, usually the batch size. With 0 the data is not read.
+  std::optional<absl::Duration> timeout;
+};
+
+struct AllReduceOptions {
+  Reduce reduce = Reduce::kSum;
+  double weight = 1;
+  std::optional<absl::Duration> timeout;
+};
+
+// Collectives match by name, so those with different names may overlap in any order.
+struct BarrierOptions {
+  std::string name;
+  std::optional<absl::Duration> timeout;
+};
+
+struct RootOptions {
+  int root = 0;
+  std::string name;
+  std::optional<absl::Duration> timeout;
+};
+
+struct BatchOptions {
+  int64_t size = 0;          // Samples in the data set.
+  int64_t global_batch = 0;  // Samples in one step, over all ranks.
+  uint64_t seed = 0;
+  int64_t epochs = 1;
+  bool shuffle = true;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_CLIENT_OPTIONS_H_

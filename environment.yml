@@ -1,0 +1,31 @@
+channels: [conda-forge, nodefaults]
+dependencies:
+  # Build. Bazel 7 is the last line whose C++ rules need no download.
+  - bazel=7.7.1
+  - gxx=14.4
+  - sysroot_linux-64=2.28
+  - pkg-config=0.29
+  # CUDA 12.9 is the last toolkit that targets Pascal and Volta.
+  - cuda-version=12.9
+  - cuda-nvcc-impl=12.9.86
+  - cuda-cudart-static=12.9.79
+  # Libraries. The Bazel package fixes the gRPC, Protobuf and Abseil versions.
+  - libgrpc=1.78.1
+  - libprotobuf=6.33.5
+  - libabseil=20260107.1
+  - spdlog=1.17
+  - libhwy=1.4
+  - cli11=2.7
+  - zlib=1.3  # For its pkg-config file, which gRPC's requires.
+  # Tests, the demo's data, and checks.
+  - gtest=1.18
+  - python=3.12
+  - grpcio=1.78.1
+  - protobuf=6.33.5
+  - numpy=2.5
+  - scikit-learn=1.9
+  - pytest=9.1
+  - buildifier=8.5
+  - clang-tools=22
+  - ruff=0.16
+  - mypy=1.20

@@ -1,0 +1,49 @@
+load("//tools:proto.bzl", "cc_proto")
+
+package(default_visibility = [
+    "//cli:__subpackages__",
+    "//client:__subpackages__",
+    "//server:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+exports_files(["gradkv/v1/gradkv.proto"])
+
+cc_proto(
+    name = "gradkv",
+    src = "gradkv/v1/gradkv.proto",
+)
+
+cc_proto(
+    name = "peer",
+    src = "gradkv/v1/peer.proto",
+    imports = ["gradkv/v1/gradkv.proto"],
+    deps = [":gradkv"],
+)
+
+cc_library(
+    name = "convert",
+    srcs = ["convert.cc"],
+    hdrs = ["convert.h"],
+    deps = [
+        ":gradkv",
+        "//tensor",
+    ],
+)
+
+cc_library(
+    name = "address",
+    srcs = ["address.cc"],
+    hdrs = ["address.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "channel",
+    srcs = ["channel.cc"],
+    hdrs = ["channel.h"],
+    deps = [
+        ":address",
+        "@deps//:grpc",
+    ],
+)

@@ -1,0 +1,51 @@
+#include "proto/channel.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include "absl/strings/str_cat.h"
+
+namespace gradkv {
+
+std::vector<std::pair<std::string, int>> KeepaliveArguments(absl::Duration liveness) {
+  const int quarter = static_cast<int>(absl::ToInt64Milliseconds(liveness / 4));
+  return {
+      {GRPC_ARG_KEEPALIVE_TIME_MS, quarter},
+      {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3 * quarter},
+      {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+  };
+}
+
+std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, absl::Duration liveness) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // With retries on, gRPC would keep what was written until the other end answers.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetMaxReceiveMessageSize(-1);
+  if (liveness != absl::InfiniteDuration()) {
+    for (const auto& [name, value] : KeepaliveArguments(liveness)) arguments.SetInt(name, value);
+    // Despite its name, this is the time that one attempt to connect may take.
+    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                     static_cast<int>(absl::ToInt64Milliseconds(liveness)));
+  }
+  // The scheme is spelt out, or a host named "dns" or "xds" would be taken for one.
+  const std::string target = absl::StrCat(address.is_unix() ? "" : "dns:///", address.ToString());
+  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+}
+
+void AddToken(grpc::ClientContext& context, std::string_view token) {
+  if (!token.empty()) context.AddMetadata(kTokenHeader, absl::StrCat(kTokenPrefix, token));
+}
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+}  // namespace gradkv

@@ -1,0 +1,38 @@
+#ifndef GRADKV_PROTO_CHANNEL_H_
+#define GRADKV_PROTO_CHANNEL_H_
+
+// The gRPC settings that both ends of a connection rely on.
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "proto/address.h"
+
+namespace gradkv {
+
+inline constexpr char kTokenHeader[] = "authorization";
+inline constexpr char kTokenPrefix[] = "Bearer ";
+
+// Channel arguments that drop a connection whose other end has been silent for `liveness`.
+std::vector<std::pair<std::string, int>> KeepaliveArguments(absl::Duration liveness);
+
+// A channel with a connection of its own. With an infinite `liveness` it sends no pings.
+std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, absl::Duration liveness);
+
+// Does nothing for an empty token.
+void AddToken(grpc::ClientContext& context, std::string_view token);
+
+absl::Status FromGrpc(const grpc::Status& status);
+grpc::Status ToGrpc(const absl::Status& status);
+
+}  // namespace gradkv
+
+#endif  // GRADKV_PROTO_CHANNEL_H_

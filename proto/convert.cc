@@ -1,0 +1,67 @@
+#include "proto/convert.h"
+
+#include "absl/strings/str_cat.h"
+#include "tensor/status_macros.h"
+
+namespace gradkv {
+
+// The wire lists the dtypes in the order of DType, after "unspecified".
+static_assert(v1::DType_MAX == kAllDTypes.size());
+
+v1::TensorSpec ToProto(const TensorSpec& spec) {
+  v1::TensorSpec result;
+  result.set_dtype(static_cast<v1::DType>(static_cast<int>(spec.dtype) + 1));
+  result.mutable_shape()->Assign(spec.shape.begin(), spec.shape.end());
+  return result;
+}
+
+absl::StatusOr<TensorSpec> FromProto(const v1::TensorSpec& spec) {
+  if (spec.dtype() == v1::DTYPE_UNSPECIFIED) {
+    return absl::InvalidArgumentError("the tensor has no dtype");
+  }
+  if (!v1::DType_IsValid(spec.dtype())) {
+    return absl::InvalidArgumentError(absl::StrCat("unknown dtype ", spec.dtype()));
+  }
+  TensorSpec result{kAllDTypes[spec.dtype() - 1], {spec.shape().begin(), spec.shape().end()}};
+  GRADKV_RETURN_IF_ERROR(result.Validate());
+  return result;
+}
+
+v1::Reduce ToProto(Reduce reduce) {
+  return reduce == Reduce::kMean ? v1::REDUCE_MEAN : v1::REDUCE_SUM;
+}
+
+absl::StatusOr<Reduce> FromProto(v1::Reduce reduce) {
+  if (!v1::Reduce_IsValid(reduce)) {
+    return absl::InvalidArgumentError(absl::StrCat("unknown reduce ", reduce));
+  }
+  return reduce == v1::REDUCE_MEAN ? Reduce::kMean : Reduce::kSum;
+}
+
+v1::UpdateRule ToProto(const UpdateRule& rule) {
+  v1::UpdateRule result;
+  result.set_reduce(ToProto(rule.reduce));
+  if (rule.optimizer) result.mutable_sgd()->set_lr(rule.optimizer->lr);
+  return result;
+}
+
+absl::StatusOr<UpdateRule> FromProto(const v1::UpdateRule& rule, DType dtype) {
+  UpdateRule result;
+  GRADKV_ASSIGN_OR_RETURN(result.reduce, FromProto(rule.reduce()));
+  if (rule.has_sgd()) result.optimizer = Sgd{.lr = rule.sgd().lr()};
+  GRADKV_RETURN_IF_ERROR(result.Validate(dtype));
+  return result;
+}
+
+v1::Error ToProto(const absl::Status& status) {
+  v1::Error error;
+  error.set_code(static_cast<int>(status.code()));
+  error.set_message(status.message());
+  return error;
+}
+
+absl::Status FromProto(const v1::Error& error) {
+  return {static_cast<absl::StatusCode>(error.code()), error.message()};
+}
+
+}  // namespace gradkv

@@ -1,0 +1,57 @@
+#ifndef GRADKV_TENSOR_SPEC_H_
+#define GRADKV_TENSOR_SPEC_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tensor/dtype.h"
+
+namespace gradkv {
+
+// Row-major sizes. No dimensions means one element; a dimension of 0 means none.
+using Shape = std::vector<int64_t>;
+
+inline constexpr size_t kMaxDimensions = 32;
+inline constexpr size_t kMaxTensorBytes = size_t{1} << 46;
+
+struct TensorSpec {
+  DType dtype = DType::kFloat32;
+  Shape shape;
+
+  // InvalidArgument for a negative dimension, or for more dimensions or bytes than the limits.
+  absl::Status Validate() const;
+
+  // These two need a valid spec.
+  size_t elements() const;
+  size_t bytes() const { return elements() * ElementSize(dtype); }
+
+  std::string ToString() const;  // "float32[2, 3]"
+  bool operator==(const TensorSpec&) const = default;
+};
+
+// value -= lr * gradient
+struct Sgd {
+  double lr = 0;
+
+  bool operator==(const Sgd&) const = default;
+};
+
+// What a round of pushes does to a key.
+struct UpdateRule {
+  Reduce reduce = Reduce::kSum;
+  std::optional<Sgd> optimizer;  // With none, the reduced tensor replaces the value.
+
+  // InvalidArgument if the rule makes no sense, or none for this dtype.
+  absl::Status Validate(DType dtype) const;
+
+  std::string ToString() const;  // "mean, Sgd(lr=0.1)"
+  bool operator==(const UpdateRule&) const = default;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_TENSOR_SPEC_H_

@@ -1,0 +1,69 @@
+"""Exposes the active conda environment's libraries and compilers as @deps//:NAME."""
+
+# Target name -> pkg-config modules.
+_LIBRARIES = {
+    "absl": ["absl_" + name for name in [
+        "check",
+        "cord",
+        "flat_hash_map",
+        "flat_hash_set",
+        "random_random",
+        "status",
+        "statusor",
+        "str_format",
+        "strings",
+        "synchronization",
+        "time",
+    ]],
+    "cli11": ["CLI11"],
+    "grpc": ["grpc++", "protobuf"],
+    "gtest_main": ["gmock_main"],
+    "highway": ["libhwy"],
+    "protobuf": ["protobuf"],
+    "spdlog": ["spdlog"],
+}
+
+_BUILD = """
+package(default_visibility = ["//visibility:public"])
+exports_files(["bin/grpc_cpp_plugin", "bin/nvcc", "bin/protoc"])
+cc_library(
+    name = "cuda",
+    srcs = ["cuda/lib/libcudart_static.a"],
+    hdrs = glob(["cuda/include/**"]),
+    includes = ["cuda/include"],
+    linkopts = ["-ldl", "-lrt", "-pthread"],
+)
+"""
+
+_LIBRARY = "cc_library(name = %r, hdrs = glob(%r), includes = %r, defines = %r, linkopts = %r)"
+
+def _pkg_config(ctx, prefix, flag, modules):
+    result = ctx.execute(
+        [prefix + "/bin/pkg-config", flag] + modules,
+        environment = {"PKG_CONFIG_PATH": prefix + "/lib/pkgconfig:" + prefix + "/share/pkgconfig"},
+    )
+    if result.return_code != 0:
+        fail(result.stderr)
+    return [word for word in result.stdout.strip().split(" ") if word]
+
+def _conda_libraries(ctx):
+    prefix = ctx.getenv("CONDA_PREFIX") or fail("Activate the project's conda environment first.")
+    ctx.symlink(prefix + "/bin", "bin")
+    ctx.symlink(prefix + "/include", "include")
+    ctx.symlink(prefix + "/targets/x86_64-linux", "cuda")
+    build = [_BUILD]
+    for name, modules in _LIBRARIES.items():
+        cflags = _pkg_config(ctx, prefix, "--cflags", modules)
+
+        # The environment's compiler searches include/ by itself, but not the folders below it.
+        includes = [w[len("-I" + prefix + "/"):] for w in cflags if w.startswith("-I" + prefix + "/include/")]
+        build.append(_LIBRARY % (
+            name,
+            [folder + "/**" for folder in includes],
+            includes,
+            [w[2:] for w in cflags if w.startswith("-D")],
+            _pkg_config(ctx, prefix, "--libs", modules) + ["-Wl,-rpath," + prefix + "/lib"],
+        ))
+    ctx.file("BUILD", "\n".join(build))
+
+conda_libraries = repository_rule(implementation = _conda_libraries, local = True)
