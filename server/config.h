@@ -1,0 +1,50 @@
+#ifndef GRADKV_SERVER_CONFIG_H_
+#define GRADKV_SERVER_CONFIG_H_
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "proto/address.h"
+#include "topology/link_matrix.h"
+
+namespace gradkv {
+
+// Four fifths of the memory that the machine, or this process's control group, has.
+size_t DefaultMemoryLimit();
+
+// One per CPU that this process may use, up to 8.
+int DefaultThreads();
+
+// A daemon's settings. Each is the flag of the same name, and errors name the flags.
+struct Config {
+  absl::Status Validate() const;
+
+  std::string socket = DefaultSocketPath();
+
+  // With a coordinator and no `listen`, the daemon takes the coordinator's address if that is this
+  // host's and free, and otherwise any port.
+  std::optional<Address> listen;
+  std::optional<Address> advertise;  // By default, worked out from `listen` and `coordinator`.
+  std::optional<Address> coordinator;
+
+  // TCP needs one of these two.
+  std::string token;
+  bool insecure = false;
+
+  double nic_bits_per_second = 0;  // 0: as fast as the fastest daemon that states its speed.
+  std::optional<LinkMatrix> topology;
+
+  size_t memory_limit = DefaultMemoryLimit();
+  int threads = DefaultThreads();
+  size_t chunk_size = size_t{256} << 10;  // The daemon that starts a job sets it for that job.
+
+  absl::Duration liveness_timeout = absl::Seconds(10);
+  absl::Duration progress_timeout = absl::Minutes(10);
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_CONFIG_H_

@@ -1,0 +1,28 @@
+#ifndef GRADKV_SERVER_SERVER_H_
+#define GRADKV_SERVER_SERVER_H_
+
+#include <functional>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "server/config.h"
+
+namespace gradkv {
+
+// A daemon with its sockets open. Logs through spdlog's default logger.
+class Server {
+ public:
+  // Validates the config. Does not wait for the coordinator.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Config config);
+
+  // Ends the running jobs, with an error that names this daemon, and removes the sockets.
+  virtual ~Server() = default;
+
+  // Calls `idle` once, on any thread, as soon as no running job needs this daemon. A job needs it
+  // even after its own workers have closed, because it owns chunks for the others.
+  virtual void WhenIdle(std::function<void()> idle) = 0;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_SERVER_H_
