@@ -1,0 +1,120 @@
+#include "cli/daemon_flags.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "cli/text.h"
+#include "tensor/status_macros.h"
+
+namespace gradkv::cli {
+namespace {
+
+constexpr std::array<std::string_view, 5> kLogLevels = {"debug", "info", "warn", "error", "off"};
+constexpr int kMostThreads = 1024;
+
+// Sets a field of Config to what `parse` makes of the flag's value.
+template <typename Field, typename Parse>
+auto Into(Field Config::* field, Parse parse) {
+  return [=](const std::string& value, DaemonSettings& settings) -> absl::Status {
+    GRADKV_ASSIGN_OR_RETURN(settings.config.*field, parse(value));
+    return absl::OkStatus();
+  };
+}
+
+absl::StatusOr<std::string> ParseSocket(const std::string& text) {
+  GRADKV_ASSIGN_OR_RETURN(const Address address,
+                          Address::Parse(text.starts_with("unix:") ? text : "unix:" + text));
+  return address.path;
+}
+
+absl::StatusOr<int> ParseThreads(const std::string& text) {
+  return ParseInteger(text, 1, kMostThreads);
+}
+
+absl::StatusOr<bool> SwitchOn(const std::string& /*text*/) { return true; }
+
+absl::Status SetLogLevel(const std::string& level, DaemonSettings& settings) {
+  if (std::ranges::find(kLogLevels, level) == kLogLevels.end()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"", level, "\" is not one of ", absl::StrJoin(kLogLevels, ", ")));
+  }
+  settings.log_level = level;
+  return absl::OkStatus();
+}
+
+std::string Default(std::string_view help, const auto& value) {
+  return absl::StrCat(help, " [default: ", value, "]");
+}
+
+}  // namespace
+
+std::vector<DaemonFlag> DaemonFlags() {
+  const Config defaults;
+  return {
+      {"--socket", "PATH", Default("The Unix socket for this host's workers", defaults.socket),
+       Into(&Config::socket, ParseSocket)},
+      {"--listen", "ADDR:PORT",
+       Default("The TCP address for other daemons and remote clients; port 0 takes any",
+               "no TCP, or with --coordinator its address if that is this host's and free, "
+               "else any port"),
+       Into(&Config::listen, Address::Parse)},
+      {"--advertise", "ADDR:PORT",
+       Default("Where other daemons reach this one", "from --listen and --coordinator"),
+       Into(&Config::advertise, Address::Parse)},
+      {"--coordinator", "ADDR:PORT", "The daemon through which all daemons find each other",
+       Into(&Config::coordinator, Address::Parse)},
+      {"--token-file", "FILE", "A file with the secret that every TCP caller must show",
+       Into(&Config::token, ReadToken)},
+      {"--insecure", "", "Serve TCP with no token", Into(&Config::insecure, SwitchOn)},
+      {"--nic-speed", "SPEED",
+       Default("This host's network speed, such as 400mbit or 10Gbps; a faster host sums more",
+               "that of the fastest daemon"),
+       Into(&Config::nic_bits_per_second, ParseBitsPerSecond)},
+      {"--topology", "FILE", "A link matrix, over whose trees this host's tensors are reduced",
+       Into(&Config::topology, [](const std::string& path) { return LinkMatrix::Read(path); })},
+      {"--memory-limit", "SIZE",
+       Default("The most memory that jobs may reserve", FormatBytes(defaults.memory_limit)),
+       Into(&Config::memory_limit, ParseBytes)},
+      {"--chunk-size", "SIZE",
+       Default("The piece of a tensor that moves as a unit", FormatBytes(defaults.chunk_size)),
+       Into(&Config::chunk_size, ParseBytes)},
+      {"--threads", "N", Default("Threads that add and convert tensors", defaults.threads),
+       Into(&Config::threads, ParseThreads)},
+      {"--liveness-timeout", "SECONDS",
+       Default("A process that is silent for this long is lost",
+               absl::ToDoubleSeconds(defaults.liveness_timeout)),
+       Into(&Config::liveness_timeout, ParseSeconds)},
+      {"--progress-timeout", "SECONDS",
+       Default("How long a round waits for a live worker",
+               absl::ToDoubleSeconds(defaults.progress_timeout)),
+       Into(&Config::progress_timeout, ParseSeconds)},
+      {"--log-level", "LEVEL", Default(absl::StrJoin(kLogLevels, ", "), "info; under launch, warn"),
+       SetLogLevel},
+  };
+}
+
+absl::StatusOr<DaemonSettings> ParseDaemonArguments(const DaemonArguments& arguments) {
+  DaemonSettings settings;
+  for (const DaemonFlag& flag : DaemonFlags()) {
+    const auto given = arguments.find(flag.name);
+    if (given == arguments.end()) continue;
+    if (const absl::Status status = flag.apply(given->second, settings); !status.ok()) {
+      return absl::Status(status.code(), absl::StrCat(flag.name, ": ", status.message()));
+    }
+  }
+  return settings;
+}
+
+std::vector<std::string> ToWords(const DaemonArguments& arguments) {
+  std::vector<std::string> words;
+  words.reserve(arguments.size());
+  for (const auto& [name, value] : arguments) {
+    words.push_back(value.empty() ? name : absl::StrCat(name, "=", value));
+  }
+  return words;
+}
+
+}  // namespace gradkv::cli

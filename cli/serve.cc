@@ -1,0 +1,60 @@
+#include "cli/serve.h"
+
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <memory>
+#include <utility>
+
+#include "cli/signal_set.h"
+#include "server/server.h"
+#include "tensor/status_macros.h"
+
+namespace gradkv::cli {
+namespace {
+
+// Every worker takes two descriptors, and every segment of shared memory one.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void LogToStderr(const std::string& level) {
+  spdlog::set_default_logger(spdlog::stderr_color_mt("gradkv"));
+  spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$: %v");
+  spdlog::set_level(spdlog::level::from_str(level));
+}
+
+int NextSignal(const sigset_t& signals) {
+  int signal = 0;
+  sigwait(&signals, &signal);
+  return signal;
+}
+
+}  // namespace
+
+absl::Status Serve(const DaemonArguments& arguments) {
+  GRADKV_ASSIGN_OR_RETURN(DaemonSettings settings, ParseDaemonArguments(arguments));
+  const sigset_t signals = BlockSignals(std::array{SIGINT, SIGTERM, SIGUSR1});
+  std::signal(SIGPIPE, SIG_IGN);
+  RaiseDescriptorLimit();
+  LogToStderr(settings.log_level);
+
+  GRADKV_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
+                          Server::Start(std::move(settings.config)));
+  if (NextSignal(signals) == SIGUSR1) {
+    spdlog::info("stopping as soon as no job needs this daemon");
+    server->WhenIdle([] { kill(getpid(), SIGTERM); });
+    while (NextSignal(signals) == SIGUSR1) continue;
+  }
+  spdlog::info("stopping");
+  return absl::OkStatus();
+}
+
+}  // namespace gradkv::cli
