@@ -1,5 +1,10 @@
 package(default_visibility = ["//visibility:public"])
 
+exports_files(
+    ["dtype.h"],
+    visibility = ["//device:__pkg__"],
+)
+
 cc_library(
     name = "tensor",
     srcs = [
@@ -14,4 +19,21 @@ cc_library(
         "tensor.h",
     ],
     deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "kernels",
+    srcs = [
+        "kernels.cc",
+        "kernels_simd.cc",
+        "kernels_simd.h",
+    ],
+    hdrs = ["kernels.h"],
+    # Highway includes this file again for each SIMD target.
+    textual_hdrs = ["kernels_simd.cc"],
+    deps = [
+        ":tensor",
+        "@deps//:absl",
+        "@deps//:highway",
+    ],
 )

@@ -3,6 +3,8 @@
 
 // SIMD arithmetic on host memory. Every function gives the same bits on every CPU, takes pointers
 // of any alignment, and computes half precision in float32, rounding once to nearest even.
+// CPUs differ in which NaN they pass on, so every computed NaN is the positive quiet one with no
+// payload.
 
 #include <cstddef>
 #include <span>

@@ -1,0 +1,116 @@
+#include "tensor/kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <string_view>
+
+#include "absl/container/fixed_array.h"
+#include "absl/log/check.h"
+#include "tensor/kernels_simd.h"
+
+namespace gradkv {
+namespace {
+
+// Reads a Cord as runs of whole elements.
+class ElementReader {
+ public:
+  void Start(const absl::Cord& cord, size_t element_size) {
+    next_ = cord.char_begin();
+    element_size_ = element_size;
+  }
+
+  // The most that Take() can return. The Cord must not be used up.
+  size_t Available() const {
+    return std::max<size_t>(absl::Cord::ChunkRemaining(next_).size() / element_size_, 1);
+  }
+
+  // Valid until the next call.
+  const std::byte* Take(size_t count) {
+    const std::string_view piece = absl::Cord::ChunkRemaining(next_);
+    if (piece.size() >= element_size_) {
+      absl::Cord::Advance(&next_, count * element_size_);
+      return reinterpret_cast<const std::byte*>(piece.data());
+    }
+    for (size_t i = 0; i < element_size_; ++i, ++next_) split_[i] = static_cast<std::byte>(*next_);
+    return split_.data();
+  }
+
+ private:
+  absl::Cord::CharIterator next_;
+  size_t element_size_ = 1;
+  std::array<std::byte, sizeof(int64_t)> split_{};  // An element that spans pieces.
+};
+
+template <typename From, typename To>
+void Cast(const void* from, size_t count, void* to) {
+  for (size_t i = 0; i < count; ++i) {
+    From in;
+    std::memcpy(&in, static_cast<const std::byte*>(from) + i * sizeof(From), sizeof(From));
+    const To out = std::isnan(in) ? std::numeric_limits<To>::quiet_NaN() : static_cast<To>(in);
+    std::memcpy(static_cast<std::byte*>(to) + i * sizeof(To), &out, sizeof(To));
+  }
+}
+
+}  // namespace
+
+void Combine(DType dtype, size_t count, std::span<const Term> terms,
+             std::span<std::byte* const> outputs) {
+  if (count == 0) return;
+  if (terms.empty()) {
+    for (std::byte* output : outputs) std::memset(output, 0, count * ElementSize(dtype));
+  } else if (terms.size() == 1 && terms.front().scale == 1) {
+    const std::byte* from = terms.front().data;
+    for (std::byte* output : outputs) {
+      if (output != from) std::memcpy(output, from, count * ElementSize(dtype));
+    }
+  } else {
+    simd::Sum(dtype, count, terms, outputs);
+  }
+}
+
+void CombineCords(DType dtype, size_t count, std::span<const CordTerm> terms, std::byte* output) {
+  const size_t element_size = ElementSize(dtype);
+  absl::FixedArray<ElementReader, 4> readers(terms.size());
+  absl::FixedArray<Term> runs(terms.size());
+  for (size_t i = 0; i < terms.size(); ++i) {
+    CHECK_EQ(terms[i].data.size(), count * element_size);
+    readers[i].Start(terms[i].data, element_size);
+  }
+  while (count > 0) {
+    size_t run = count;
+    for (const ElementReader& reader : readers) run = std::min(run, reader.Available());
+    for (size_t i = 0; i < terms.size(); ++i) runs[i] = {readers[i].Take(run), terms[i].scale};
+    Combine(dtype, run, runs, {&output, 1});
+    output += run * element_size;
+    count -= run;
+  }
+}
+
+void SgdStep(DType dtype, double lr, const std::byte* value, const absl::Cord& gradient,
+             std::byte* output) {
+  CHECK(!IsInteger(dtype));
+  const std::string_view bytes(reinterpret_cast<const char*>(value), gradient.size());
+  const std::array terms = {CordTerm{absl::MakeCordFromExternal(bytes, [] {}), 1},
+                            CordTerm{gradient, -lr}};
+  CombineCords(dtype, gradient.size() / ElementSize(dtype), terms, output);
+}
+
+void ConvertFromFloat(const float* from, size_t count, DType dtype, std::byte* to) {
+  CHECK(!IsInteger(dtype));
+  if (dtype == DType::kFloat32) return Cast<float, float>(from, count, to);
+  if (dtype == DType::kFloat64) return Cast<float, double>(from, count, to);
+  simd::Narrow(from, count, dtype, to);
+}
+
+void ConvertToFloat(DType dtype, const std::byte* from, size_t count, float* to) {
+  CHECK(!IsInteger(dtype));
+  if (dtype == DType::kFloat32) return Cast<float, float>(from, count, to);
+  if (dtype == DType::kFloat64) return Cast<double, float>(from, count, to);
+  simd::Widen(dtype, from, count, to);
+}
+
+}  // namespace gradkv
