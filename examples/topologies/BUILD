@@ -1,0 +1,4 @@
+exports_files([
+    "dgx1_v100.txt",
+    "four_gpus.txt",
+])
