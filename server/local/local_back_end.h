@@ -1,0 +1,38 @@
+#ifndef GRADKV_SERVER_LOCAL_LOCAL_BACK_END_H_
+#define GRADKV_SERVER_LOCAL_LOCAL_BACK_END_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/local/local_reducer.h"
+#include "server/local/thread_pool.h"
+#include "topology/link_matrix.h"
+
+namespace gradkv {
+
+// How this daemon reduces among its own workers. It owns the devices and their scratch memory,
+// which all jobs share. It must outlive its reducers, and the pool must outlive it.
+class LocalBackEnd {
+ public:
+  // With no topology, one SIMD pass on the CPU. With one, trees: on CUDA devices if the machine has
+  // as many GPUs as the topology, and otherwise on host devices.
+  static absl::StatusOr<std::unique_ptr<LocalBackEnd>> Create(
+      const std::optional<LinkMatrix>& topology, ThreadPool& pool);
+
+  virtual ~LocalBackEnd() = default;
+
+  // One line that says what Create() chose, and why.
+  virtual std::string Describe() const = 0;
+
+  // For one job's workers, in order of rank. A worker's GPU is its local rank modulo the topology's
+  // size. Plans the trees but touches no device, so it is quick.
+  virtual absl::StatusOr<std::unique_ptr<LocalReducer>> ForWorkers(
+      const std::vector<int>& local_ranks) = 0;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_LOCAL_LOCAL_BACK_END_H_
