@@ -47,6 +47,7 @@ class BatchStream {
 //
 // A call that does not fit its key fails alone and changes nothing. A lost worker, a round whose
 // calls differ by rank, or one that times out ends the job: every later call fails with the cause.
+// In a forked child every call fails, and the parent's session is not disturbed.
 class Client {
  public:
   // Returns when all the job's ranks have connected.
@@ -117,10 +118,10 @@ class Client {
   absl::Status Close();
 
  private:
-  class Impl;
-  explicit Client(std::shared_ptr<Impl> impl);
+  struct Impl;
+  explicit Client(std::unique_ptr<Impl> impl);
 
-  std::shared_ptr<Impl> impl_;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace gradkv

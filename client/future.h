@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/notification.h"
+#include "client/fork.h"
 
 namespace gradkv {
 
@@ -31,6 +32,7 @@ class Future {
 
   // Needs no timeout of its own, because every call has one.
   Result Wait() const {
+    if (absl::Status forked = client::CheckNotForked(); !forked.ok() && !Ready()) return forked;
     state_->done.WaitForNotification();
     state_->seen = true;
     return state_->result;

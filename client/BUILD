@@ -1,0 +1,93 @@
+package(default_visibility = ["//tests:__subpackages__"])
+
+cc_library(
+    name = "client",
+    srcs = [
+        "batch_calls.cc",
+        "batch_calls.h",
+        "client.cc",
+        "collective_calls.cc",
+        "collective_calls.h",
+        "key_calls.cc",
+        "key_calls.h",
+        "lanes.cc",
+        "lanes.h",
+        "outcome.cc",
+        "outcome.h",
+        "round.cc",
+        "round.h",
+        "shared_memory.cc",
+        "shared_memory.h",
+        "transfer.cc",
+        "transfer.h",
+    ],
+    hdrs = [
+        "client.h",
+        "future.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":fork",
+        ":session",
+        ":settings",
+        ":slot_allocator",
+        "//proto:convert",
+        "//tensor",
+    ],
+)
+
+cc_library(
+    name = "session",
+    srcs = [
+        "descriptor_socket.cc",
+        "hello.cc",
+        "session.cc",
+        "stream.cc",
+    ],
+    hdrs = [
+        "descriptor_socket.h",
+        "hello.h",
+        "session.h",
+        "stream.h",
+    ],
+    deps = [
+        ":fork",
+        ":settings",
+        "//proto:channel",
+        "//proto:convert",
+        "//proto:gradkv_grpc",
+        "//tensor",
+    ],
+)
+
+cc_library(
+    name = "settings",
+    srcs = [
+        "arguments.cc",
+        "settings.cc",
+    ],
+    hdrs = [
+        "arguments.h",
+        "options.h",
+        "settings.h",
+    ],
+    deps = [
+        "//proto:address",
+        "//tensor",
+        "@deps//:protobuf",
+    ],
+)
+
+cc_library(
+    name = "slot_allocator",
+    srcs = ["slot_allocator.cc"],
+    hdrs = ["slot_allocator.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "fork",
+    srcs = ["fork.cc"],
+    hdrs = ["fork.h"],
+    deps = ["@deps//:absl"],
+)

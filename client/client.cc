@@ -1,0 +1,198 @@
+#include "client/client.h"
+
+#include <atomic>
+#include <iostream>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
+#include "client/arguments.h"
+#include "client/batch_calls.h"
+#include "client/collective_calls.h"
+#include "client/fork.h"
+#include "client/key_calls.h"
+#include "client/outcome.h"
+#include "client/session.h"
+#include "client/settings.h"
+#include "client/shared_memory.h"
+#include "tensor/status_macros.h"
+
+namespace gradkv {
+
+using client::CheckNotForked;
+using client::Launch;
+using Inputs = client::KeyCalls::Inputs;
+using Outputs = client::KeyCalls::Outputs;
+using KeyList = client::KeyCalls::Keys;
+
+struct Client::Impl {
+  Impl(client::Settings settings, std::shared_ptr<client::Session> session)
+      : settings(std::move(settings)), session(std::move(session)) {}
+
+  // A call on one key is a call on a list of one.
+  absl::Status Init(KeyList list, Inputs values, const InitOptions& options) {
+    const auto start = [&](auto done) { return keys.Init(list, values, options, done); };
+    return Launch<void>(nullptr, start).Wait();
+  }
+  Future<> Push(KeyList list, Inputs xs, std::optional<Outputs> outs, const PushOptions& options) {
+    return Launch<void>(&failures,
+                        [&](auto done) { return keys.Push(list, xs, outs, options, done); });
+  }
+  Future<> Pull(KeyList list, Outputs outs, const CallOptions& options) {
+    return Launch<void>(&failures, [&](auto done) { return keys.Pull(list, outs, options, done); });
+  }
+  Future<> Delete(KeyList list, const CallOptions& options) {
+    return Launch<void>(&failures, [&](auto done) { return keys.Delete(list, options, done); });
+  }
+
+  const client::Settings settings;
+  const std::shared_ptr<client::Session> session;
+  const std::shared_ptr<client::SharedMemory> memory =
+      std::make_shared<client::SharedMemory>(session);
+  client::Failures failures;
+  client::KeyCalls keys{*session, *memory};
+  client::CollectiveCalls collectives{*session, *memory};
+  client::BatchCalls batches{session};
+  std::atomic<bool> closed = false;
+};
+
+absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const ConnectOptions& options) {
+  GRADKV_RETURN_IF_ERROR(CheckNotForked());
+  GRADKV_ASSIGN_OR_RETURN(client::Settings settings, client::Settings::Resolve(options));
+  client::WatchForks();
+  GRADKV_ASSIGN_OR_RETURN(auto session, client::Session::Open(settings));
+  return absl::WrapUnique(
+      new Client(std::make_unique<Impl>(std::move(settings), std::move(session))));
+}
+
+Client::Client(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+Client::~Client() {
+  if (!CheckNotForked().ok()) {
+    // Its locks, thread and sockets are the parent's.
+    [[maybe_unused]] const Impl* leaked = impl_.release();
+    return;
+  }
+  if (impl_->closed) return;
+  if (const absl::Status status = Close(); !status.ok()) {
+    std::cerr << absl::StrCat("gradkv: ", status.message(), "\n");
+  }
+}
+
+int Client::rank() const { return impl_->settings.rank.value_or(-1); }
+
+int Client::world_size() const { return impl_->settings.world_size; }
+
+absl::Status Client::Init(const Key& key, ConstTensorView value, const InitOptions& options) {
+  return impl_->Init({&key, 1}, {&value, 1}, options);
+}
+
+Future<> Client::Push(const Key& key, ConstTensorView x, const PushOptions& options) {
+  return impl_->Push({&key, 1}, {&x, 1}, std::nullopt, options);
+}
+
+Future<> Client::Pull(const Key& key, TensorView out, const CallOptions& options) {
+  return impl_->Pull({&key, 1}, {&out, 1}, options);
+}
+
+Future<Tensor> Client::Pull(const Key& key, const CallOptions& options) {
+  return Launch<Tensor>(&impl_->failures,
+                        [&](auto done) { return impl_->keys.Pull(key, options, done); });
+}
+
+Future<> Client::PushPull(const Key& key, ConstTensorView x, TensorView out,
+                          const PushOptions& options) {
+  return impl_->Push({&key, 1}, {&x, 1}, Outputs{&out, 1}, options);
+}
+
+Future<> Client::Delete(const Key& key, const CallOptions& options) {
+  return impl_->Delete({&key, 1}, options);
+}
+
+absl::Status Client::Init(const std::vector<Key>& keys, const std::vector<ConstTensorView>& values,
+                          const InitOptions& options) {
+  return impl_->Init(keys, values, options);
+}
+
+Future<> Client::Push(const std::vector<Key>& keys, const std::vector<ConstTensorView>& xs,
+                      const PushOptions& options) {
+  return impl_->Push(keys, xs, std::nullopt, options);
+}
+
+Future<> Client::Pull(const std::vector<Key>& keys, const std::vector<TensorView>& outs,
+                      const CallOptions& options) {
+  return impl_->Pull(keys, outs, options);
+}
+
+Future<> Client::PushPull(const std::vector<Key>& keys, const std::vector<ConstTensorView>& xs,
+                          const std::vector<TensorView>& outs, const PushOptions& options) {
+  return impl_->Push(keys, xs, outs, options);
+}
+
+Future<> Client::Delete(const std::vector<Key>& keys, const CallOptions& options) {
+  return impl_->Delete(keys, options);
+}
+
+absl::StatusOr<std::vector<KeyInfo>> Client::Keys() {
+  const auto start = [&](auto done) { return impl_->keys.List(done); };
+  return Launch<std::vector<KeyInfo>>(nullptr, start).Wait();
+}
+
+Future<> Client::AllReduce(std::string_view name, TensorView x, const AllReduceOptions& options) {
+  return Launch<void>(&impl_->failures, [&](auto done) {
+    return impl_->collectives.AllReduce(name, x, options, done);
+  });
+}
+
+Future<> Client::Barrier(const BarrierOptions& options) {
+  return Launch<void>(&impl_->failures,
+                      [&](auto done) { return impl_->collectives.Barrier(options, done); });
+}
+
+Future<Tensor> Client::Broadcast(ConstTensorView x, const RootOptions& options) {
+  std::optional<ConstTensorView> given;
+  if (rank() == options.root) given = std::move(x);
+  return Launch<Tensor>(&impl_->failures, [&](auto done) {
+    return impl_->collectives.Broadcast(given, options, done);
+  });
+}
+
+Future<std::vector<Tensor>> Client::Gather(ConstTensorView x, const RootOptions& options) {
+  return Launch<std::vector<Tensor>>(
+      &impl_->failures, [&](auto done) { return impl_->collectives.Gather(x, options, done); });
+}
+
+absl::StatusOr<Tensor> Client::Empty(const Shape& shape, DType dtype) {
+  GRADKV_RETURN_IF_ERROR(CheckNotForked());
+  GRADKV_RETURN_IF_ERROR(impl_->session->CheckOpen("empty"));
+  const TensorSpec spec{dtype, shape};
+  GRADKV_RETURN_IF_ERROR(client::Prefix("empty", spec.Validate()));
+  absl::StatusOr<Buffer> buffer = impl_->memory->AllocateForCaller(spec.bytes());
+  if (!buffer.ok()) return client::Prefix("empty " + spec.ToString(), buffer.status());
+  return Tensor(spec, *std::move(buffer));
+}
+
+absl::StatusOr<std::unique_ptr<BatchStream>> Client::Batches(std::string_view name,
+                                                             const BatchOptions& options) {
+  GRADKV_RETURN_IF_ERROR(CheckNotForked());
+  return impl_->batches.Start(name, options);
+}
+
+absl::Status Client::Leave() {
+  GRADKV_RETURN_IF_ERROR(CheckNotForked());
+  v1::Request request;
+  request.mutable_leave();
+  return impl_->session->Call(std::move(request), "leave").status();
+}
+
+absl::Status Client::Close() {
+  GRADKV_RETURN_IF_ERROR(CheckNotForked());
+  impl_->closed = true;
+  absl::Status status = impl_->session->Close();
+  impl_->keys.DropSlots();
+  impl_->collectives.DropSlots();
+  status.Update(impl_->failures.FirstUnseen());
+  return status;
+}
+
+}  // namespace gradkv

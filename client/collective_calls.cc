@@ -1,0 +1,83 @@
+#include "client/collective_calls.h"
+
+#include <utility>
+
+#include "client/arguments.h"
+#include "client/transfer.h"
+#include "proto/convert.h"
+#include "tensor/status_macros.h"
+
+namespace gradkv::client {
+namespace {
+
+// A collective with no name is named after its call.
+std::string_view NameOr(std::string_view name, std::string_view call) {
+  return name.empty() ? call : name;
+}
+
+}  // namespace
+
+absl::StatusOr<Round> CollectiveCalls::Begin(std::string_view call, std::string_view name,
+                                             std::optional<absl::Duration> timeout,
+                                             const std::optional<ConstTensorView>& x) {
+  absl::Status status = CheckName(name);
+  status.Update(CheckTimeout(timeout));
+  if (x) status.Update(CheckTensor(x->spec, x->data));
+  if (!status.ok()) return Prefix(Describe(call, name), status);
+  const Key key(name);
+  Round round{call, lanes_.Enter({&key, 1}).front(), NewRequest(timeout)};
+  if (x) round.transfer = Transfer(memory_, x->spec, x->data, nullptr);
+  return round;
+}
+
+void CollectiveCalls::Send(Round round, Session::OnAnswer on_answer) {
+  SendRound(session_, memory_, lanes_, std::move(round), std::move(on_answer));
+}
+
+absl::Status CollectiveCalls::AllReduce(std::string_view name, const TensorView& x,
+                                        const AllReduceOptions& options, Done<> done) {
+  GRADKV_ASSIGN_OR_RETURN(Round round, Begin("all_reduce", name, options.timeout, x));
+  round.transfer = Transfer(memory_, x.spec, options.weight != 0 ? x.data : nullptr, x.data);
+  v1::AllReduce& call = *round.request.mutable_all_reduce();
+  call.set_name(name);
+  call.set_reduce(ToProto(options.reduce));
+  call.set_weight(options.weight);
+  Send(std::move(round),
+       [done = std::move(done)](const absl::StatusOr<Answer>& answer) { done(answer.status()); });
+  return absl::OkStatus();
+}
+
+absl::Status CollectiveCalls::Barrier(const BarrierOptions& options, Done<> done) {
+  const std::string_view name = NameOr(options.name, "barrier");
+  GRADKV_ASSIGN_OR_RETURN(Round round, Begin("barrier", name, options.timeout, std::nullopt));
+  round.request.mutable_barrier()->set_name(name);
+  Send(std::move(round),
+       [done = std::move(done)](const absl::StatusOr<Answer>& answer) { done(answer.status()); });
+  return absl::OkStatus();
+}
+
+absl::Status CollectiveCalls::Broadcast(const std::optional<ConstTensorView>& x,
+                                        const RootOptions& options, Done<Tensor> done) {
+  const std::string_view name = NameOr(options.name, "broadcast");
+  GRADKV_ASSIGN_OR_RETURN(Round round, Begin("broadcast", name, options.timeout, x));
+  round.request.mutable_broadcast()->set_name(name);
+  round.request.mutable_broadcast()->set_root(options.root);
+  Send(std::move(round), [done = std::move(done)](const absl::StatusOr<Answer>& answer) {
+    done(answer.ok() ? TakeTensor(*answer) : answer.status());
+  });
+  return absl::OkStatus();
+}
+
+absl::Status CollectiveCalls::Gather(const ConstTensorView& x, const RootOptions& options,
+                                     Done<std::vector<Tensor>> done) {
+  const std::string_view name = NameOr(options.name, "gather");
+  GRADKV_ASSIGN_OR_RETURN(Round round, Begin("gather", name, options.timeout, x));
+  round.request.mutable_gather()->set_name(name);
+  round.request.mutable_gather()->set_root(options.root);
+  Send(std::move(round), [done = std::move(done)](const absl::StatusOr<Answer>& answer) {
+    done(answer.ok() ? TakeTensors(*answer) : answer.status());
+  });
+  return absl::OkStatus();
+}
+
+}  // namespace gradkv::client

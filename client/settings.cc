@@ -1,0 +1,133 @@
+#include "client/settings.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <initializer_list>
+#include <string_view>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "client/arguments.h"
+#include "tensor/status_macros.h"
+
+namespace gradkv::client {
+namespace {
+
+constexpr absl::Duration kDefaultTimeout = absl::Seconds(60);
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string OptionOrVariable(const std::string& option, const char* variable) {
+  return option.empty() ? Variable(variable) : option;
+}
+
+absl::Status Refuse(std::string_view source, std::string_view text, std::string_view wanted) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(source, " is \"", absl::CHexEscape(text), "\", but must be ", wanted));
+}
+
+struct Number {
+  std::optional<int> value;
+  std::string source;  // The option or variable that gave it.
+
+  std::string ToString() const { return absl::StrCat(source, "=", value.value_or(0)); }
+};
+
+absl::StatusOr<Number> ReadNumber(const char* option_name, std::optional<int> option,
+                                  std::initializer_list<const char*> variables, int least) {
+  std::string source = option_name;
+  std::string text = option ? absl::StrCat(*option) : "";
+  for (const char* variable : variables) {
+    if (!text.empty()) break;
+    source = variable;
+    text = Variable(variable);
+  }
+  if (text.empty()) return Number{};
+  int value = 0;
+  if (!absl::SimpleAtoi(text, &value) || value < least) {
+    return Refuse(source, text, absl::StrCat("a whole number from ", least));
+  }
+  return Number{value, source};
+}
+
+absl::Status ResolveRanks(const ConnectOptions& options, Settings& settings) {
+  if (options.reader) {
+    if (!options.rank && !options.world_size) return absl::OkStatus();
+    return absl::InvalidArgumentError("a reader has no rank and no world size");
+  }
+  GRADKV_ASSIGN_OR_RETURN(const Number rank,
+                          ReadNumber("rank", options.rank, {"RANK", "SLURM_PROCID"}, 0));
+  GRADKV_ASSIGN_OR_RETURN(const Number world, ReadNumber("world_size", options.world_size,
+                                                         {"WORLD_SIZE", "SLURM_NTASKS"}, 1));
+  GRADKV_ASSIGN_OR_RETURN(const Number local, ReadNumber("local_rank", options.local_rank,
+                                                         {"LOCAL_RANK", "SLURM_LOCALID"}, 0));
+  settings.rank = rank.value.value_or(0);
+  settings.world_size = world.value.value_or(1);
+  settings.local_rank = local.value;
+  if (rank.value && !world.value) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(rank.ToString(), " needs a world size; set WORLD_SIZE or world_size"));
+  }
+  if (!rank.value && settings.world_size > 1) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(world.ToString(), " needs a rank; set RANK or rank"));
+  }
+  if (settings.rank >= settings.world_size) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(rank.ToString(), " must be below ", world.ToString(), "; ranks start at 0"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<absl::Duration> ResolveTimeout(std::optional<absl::Duration> option) {
+  GRADKV_RETURN_IF_ERROR(CheckTimeout(option));
+  if (option) return *option;
+  constexpr char kVariable[] = "GRADKV_CONNECT_TIMEOUT";
+  const std::string text = Variable(kVariable);
+  if (text.empty()) return kDefaultTimeout;
+  if (double seconds = 0; absl::SimpleAtod(text, &seconds) && seconds > 0) {
+    return absl::Seconds(seconds);
+  }
+  return Refuse(kVariable, text, "a number of seconds above 0");
+}
+
+}  // namespace
+
+absl::StatusOr<Settings> Settings::Resolve(const ConnectOptions& options) {
+  Settings settings{.keep = options.keep};
+  GRADKV_ASSIGN_OR_RETURN(
+      settings.address,
+      Address::Parse(options.address.empty() ? DefaultAddress() : options.address));
+  const std::string token_file = OptionOrVariable(options.token_file, "GRADKV_TOKEN_FILE");
+  if (!settings.address.is_unix() && !token_file.empty()) {
+    GRADKV_ASSIGN_OR_RETURN(settings.token, ReadToken(token_file));
+  }
+  settings.job = OptionOrVariable(options.job, "GRADKV_JOB");
+  if (settings.job.empty()) settings.job = "default";
+  GRADKV_RETURN_IF_ERROR(Prefix(Describe("join", settings.job), CheckName(settings.job)));
+  GRADKV_RETURN_IF_ERROR(ResolveRanks(options, settings));
+  GRADKV_ASSIGN_OR_RETURN(settings.timeout, ResolveTimeout(options.timeout));
+  return settings;
+}
+
+absl::Status CheckSocketFolder(const std::string& socket_path) {
+  const std::string folder = std::filesystem::path(socket_path).parent_path();
+  struct stat info = {};
+  if (lstat(folder.c_str(), &info) != 0) return absl::OkStatus();
+  if (S_ISDIR(info.st_mode) && info.st_uid == geteuid() &&
+      (info.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
+    return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(
+      absl::StrCat(folder, " is not a private folder of this user, so its daemon may be someone ",
+                   "else's; remove the folder, or set GRADKV_ADDRESS to a socket elsewhere"));
+}
+
+}  // namespace gradkv::client

@@ -1,0 +1,35 @@
+#ifndef GRADKV_CLIENT_SETTINGS_H_
+#define GRADKV_CLIENT_SETTINGS_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "client/options.h"
+#include "proto/address.h"
+
+namespace gradkv::client {
+
+// ConnectOptions, completed from the environment and validated.
+struct Settings {
+  // An error names the option or variable at fault. An empty variable counts as unset.
+  static absl::StatusOr<Settings> Resolve(const ConnectOptions& options);
+
+  Address address;
+  std::string token;  // Empty on a Unix socket.
+  std::string job;
+  std::optional<int> rank;  // None for a reader.
+  int world_size = 0;
+  std::optional<int> local_rank;
+  bool keep = false;
+  absl::Duration timeout;
+};
+
+// Anyone can make a folder in /tmp and listen there. This fails unless the socket's folder is
+// missing, or is this user's and closed to others' writes.
+absl::Status CheckSocketFolder(const std::string& socket_path);
+
+}  // namespace gradkv::client
+
+#endif  // GRADKV_CLIENT_SETTINGS_H_

@@ -1,0 +1,69 @@
+#ifndef GRADKV_CLIENT_SHARED_MEMORY_H_
+#define GRADKV_CLIENT_SHARED_MEMORY_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "client/session.h"
+#include "client/slot_allocator.h"
+#include "tensor/buffer.h"
+#include "tensor/spec.h"
+
+namespace gradkv::client {
+
+// Bytes that the daemon maps too.
+using SharedRange = SlotAllocator::Range;
+
+// Where an ordinary array is copied for the daemon to read, or a result waits to be copied out.
+struct Slot {
+  SharedRange range;
+  std::byte* data = nullptr;
+};
+using SlotPtr = std::shared_ptr<const Slot>;  // The slot is freed with the last one.
+
+// The segments of one session. Thread-safe.
+class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
+ public:
+  explicit SharedMemory(std::shared_ptr<Session> session) : session_(std::move(session)) {}
+
+  // False over TCP, and for a tensor so small that it is better sent in its request.
+  bool UsesSlot(size_t bytes) const;
+
+  // These two may wait for the daemon.
+  absl::StatusOr<SlotPtr> TakeSlot(size_t bytes);
+  absl::StatusOr<Buffer> AllocateForCaller(size_t bytes);  // Zeroed. May outlive this object.
+
+  // The tensor's place, if it lies, aligned, within one result of AllocateForCaller.
+  std::optional<SharedRange> Find(const std::byte* data, const TensorSpec& spec) const;
+
+ private:
+  struct Segment {
+    uint64_t id = 0;
+    Buffer mapping;
+  };
+
+  absl::StatusOr<Segment> Allocate(size_t size);
+  void Release(uint64_t segment);
+  SlotPtr MakeSlot(SharedRange range) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void FreeSlot(SharedRange range);
+  void FreeForCaller(const Segment& segment);
+
+  const std::shared_ptr<Session> session_;
+
+  mutable absl::Mutex mutex_;
+  SlotAllocator slots_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<uint64_t, Buffer> slabs_ ABSL_GUARDED_BY(mutex_);
+  std::map<uintptr_t, SharedRange> callers_ ABSL_GUARDED_BY(mutex_);  // By address.
+};
+
+}  // namespace gradkv::client
+
+#endif  // GRADKV_CLIENT_SHARED_MEMORY_H_

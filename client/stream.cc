@@ -1,0 +1,162 @@
+#include "client/stream.h"
+
+#include <grpcpp/completion_queue.h>
+
+#include <atomic>
+#include <deque>
+#include <utility>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "gradkv/v1/gradkv.grpc.pb.h"
+#include "proto/channel.h"
+
+namespace gradkv::client {
+
+class Stream::Rpc {
+ public:
+  Rpc(const Settings& settings, Greeting greeting, Listener listener)
+      : greeting_(std::move(greeting)),
+        listener_(std::move(listener)),
+        stub_(v1::Store::NewStub(OpenChannel(settings.address, greeting_.liveness))) {
+    AddToken(context_, settings.token);
+    call_ = stub_->AsyncSession(&context_, &events_, &tags_.started);
+  }
+
+  void Run() {
+    void* tag = nullptr;
+    bool ok = false;
+    while (tag != &tags_.finished) {
+      const auto deadline = absl::ToChronoTime(absl::Now() + greeting_.liveness / 4);
+      if (events_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::TIMEOUT) {
+        OnQuiet();
+      } else if (tag == &tags_.read) {
+        OnRead(ok);
+      } else if (tag != &tags_.finished) {
+        if (tag == &tags_.started) call_->Read(&reply_, &tags_.read);
+        OnWritten(ok);
+      }
+    }
+    End(status_.ok() ? "it ended the session" : status_.error_message());
+    events_.Shutdown();
+    while (events_.Next(&tag, &ok)) {
+    }
+  }
+
+  // Returns whether Run is about to return. Otherwise a write holds it until the daemon moves.
+  bool Cancel() {
+    context_.TryCancel();
+    ended_.WaitForNotification();
+    return !given_up_;
+  }
+
+  void Queue(v1::Request frame) {
+    const absl::MutexLock lock(mutex_);
+    if (writable_) outbox_.push_back(std::move(frame));
+  }
+
+  void Flush() {
+    v1::Request frame;
+    {
+      const absl::MutexLock lock(mutex_);
+      if (writing_ || outbox_.empty()) return;
+      writing_ = true;
+      frame = std::move(outbox_.front());
+      outbox_.pop_front();
+    }
+    call_->Write(frame, &tags_.written);  // Serializes before it returns.
+  }
+
+ private:
+  void OnRead(bool ok) {
+    if (!ok) {
+      reading_ = false;
+      StopWriting();
+      FinishIfIdle();
+      return;
+    }
+    v1::Reply reply = std::exchange(reply_, {});
+    call_->Read(&reply_, &tags_.read);
+    if (!given_up_) listener_.on_reply(std::move(reply));
+  }
+
+  void OnWritten(bool ok) {
+    if (!ok) StopWriting();
+    {
+      const absl::MutexLock lock(mutex_);
+      writing_ = false;
+    }
+    Flush();
+    FinishIfIdle();
+  }
+
+  void OnQuiet() {
+    if (given_up_ || !listener_.expects_reply() || !greeting_.is_silent()) return;
+    given_up_ = true;
+    StopWriting();
+    context_.TryCancel();
+    End(absl::StrCat("silent for ", absl::ToDoubleSeconds(greeting_.liveness), " s"));
+  }
+
+  void StopWriting() {
+    const absl::MutexLock lock(mutex_);
+    writable_ = false;
+    outbox_.clear();
+  }
+
+  void FinishIfIdle() {
+    const absl::MutexLock lock(mutex_);
+    if (!reading_ && !writing_) call_->Finish(&status_, &tags_.finished);
+  }
+
+  void End(std::string cause) {
+    if (ended_.HasBeenNotified()) return;
+    listener_.on_end(std::move(cause));
+    ended_.Notify();
+  }
+
+  const Greeting greeting_;
+  const Listener listener_;
+
+  struct {
+    char started, read, written, finished;
+  } tags_ = {};  // Only their addresses matter.
+  const std::unique_ptr<v1::Store::Stub> stub_;
+  grpc::CompletionQueue events_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::Request, v1::Reply>> call_;
+
+  // For the stream's thread alone.
+  v1::Reply reply_;
+  grpc::Status status_;
+  bool reading_ = true;
+
+  std::atomic<bool> given_up_ = false;
+  absl::Notification ended_;
+
+  absl::Mutex mutex_;
+  std::deque<v1::Request> outbox_ ABSL_GUARDED_BY(mutex_);
+  bool writable_ ABSL_GUARDED_BY(mutex_) = true;
+  bool writing_ ABSL_GUARDED_BY(mutex_) = true;  // Starting the call is the first write.
+};
+
+Stream::Stream(const Settings& settings, Greeting greeting, Listener listener)
+    : rpc_(std::make_shared<Rpc>(settings, std::move(greeting), std::move(listener))),
+      thread_([rpc = rpc_] { rpc->Run(); }) {}
+
+void Stream::Stop() {
+  if (rpc_->Cancel()) {
+    thread_.join();
+  } else {
+    thread_.detach();
+  }
+}
+
+void Stream::Queue(v1::Request frame) { rpc_->Queue(std::move(frame)); }
+
+void Stream::Flush() { rpc_->Flush(); }
+
+}  // namespace gradkv::client

@@ -1,0 +1,145 @@
+#include "client/settings.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <initializer_list>
+#include <string>
+#include <utility>
+
+namespace gradkv::client {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+using Variables = std::initializer_list<std::pair<const char*, std::string>>;
+
+absl::StatusOr<Settings> Resolve(Variables variables, const ConnectOptions& options = {}) {
+  for (const char* name :
+       {"GRADKV_ADDRESS", "GRADKV_JOB", "GRADKV_TOKEN_FILE", "GRADKV_CONNECT_TIMEOUT", "RANK",
+        "WORLD_SIZE", "LOCAL_RANK", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"}) {
+    unsetenv(name);
+  }
+  for (const auto& [name, value] : variables) setenv(name, value.c_str(), 1);
+  return Settings::Resolve(options);
+}
+
+std::string Refusal(Variables variables, const ConnectOptions& options = {}) {
+  const absl::Status status = Resolve(variables, options).status();
+  EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
+  return std::string(status.message());
+}
+
+TEST(Settings, DefaultToTheOnlyWorkerOfTheLocalDaemon) {
+  const Settings settings = Resolve({}).value();
+  EXPECT_EQ(settings.address.path, DefaultSocketPath());
+  EXPECT_EQ(settings.job, "default");
+  EXPECT_EQ(settings.rank, 0);
+  EXPECT_EQ(settings.world_size, 1);
+  EXPECT_EQ(settings.local_rank, std::nullopt);
+  EXPECT_EQ(settings.timeout, absl::Seconds(60));
+}
+
+TEST(Settings, ComeFromTheEnvironment) {
+  const Settings settings = Resolve({{"GRADKV_ADDRESS", "127.0.0.1:7"},
+                                     {"GRADKV_JOB", "run"},
+                                     {"GRADKV_CONNECT_TIMEOUT", "1.5"},
+                                     {"RANK", " 5\r"},
+                                     {"WORLD_SIZE", "8"},
+                                     {"LOCAL_RANK", "1"}})
+                                .value();
+  EXPECT_EQ(settings.address.ToString(), "127.0.0.1:7");
+  EXPECT_EQ(settings.job, "run");
+  EXPECT_EQ(settings.timeout, absl::Milliseconds(1500));
+  EXPECT_EQ(settings.rank, 5);
+  EXPECT_EQ(settings.world_size, 8);
+  EXPECT_EQ(settings.local_rank, 1);
+}
+
+TEST(Settings, PreferOptionsThenPlainVariablesThenSlurms) {
+  const Settings settings = Resolve({{"RANK", "not looked at"},
+                                     {"WORLD_SIZE", "8"},
+                                     {"SLURM_NTASKS", "2"},
+                                     {"LOCAL_RANK", ""},
+                                     {"SLURM_LOCALID", "1"},
+                                     {"GRADKV_JOB", "theirs"}},
+                                    {.job = "mine", .rank = 3})
+                                .value();
+  EXPECT_EQ(settings.rank, 3);
+  EXPECT_EQ(settings.world_size, 8);
+  EXPECT_EQ(settings.local_rank, 1);
+  EXPECT_EQ(settings.job, "mine");
+}
+
+TEST(Settings, GiveAReaderNoRank) {
+  const Settings settings = Resolve({{"RANK", "1"}, {"WORLD_SIZE", "2"}}, {.reader = true}).value();
+  EXPECT_EQ(settings.rank, std::nullopt);
+  EXPECT_EQ(settings.world_size, 0);
+  EXPECT_THAT(Refusal({}, {.rank = 0, .reader = true}), HasSubstr("a reader has no rank"));
+}
+
+TEST(Settings, NameTheSourceOfABadRank) {
+  EXPECT_THAT(Refusal({{"RANK", "abc"}, {"WORLD_SIZE", "2"}}), HasSubstr("RANK is \"abc\""));
+  EXPECT_THAT(Refusal({{"SLURM_PROCID", "-1"}}), HasSubstr("SLURM_PROCID is \"-1\""));
+  EXPECT_THAT(Refusal({{"WORLD_SIZE", "99999999999"}}), HasSubstr("WORLD_SIZE is"));
+  EXPECT_THAT(Refusal({}, {.rank = 0, .world_size = 0}), HasSubstr("world_size is \"0\""));
+  EXPECT_THAT(Refusal({{"RANK", "1"}}), HasSubstr("RANK=1 needs a world size"));
+  EXPECT_THAT(Refusal({{"WORLD_SIZE", "2"}}), HasSubstr("WORLD_SIZE=2 needs a rank"));
+  EXPECT_THAT(Refusal({{"WORLD_SIZE", "4"}}, {.rank = 4}),
+              AllOf(HasSubstr("rank=4"), HasSubstr("WORLD_SIZE=4")));
+}
+
+TEST(Settings, NeedATimeoutAboveZero) {
+  for (const char* text : {"0", "-3", "nan", "soon"}) {
+    EXPECT_THAT(Refusal({{"GRADKV_CONNECT_TIMEOUT", text}}), HasSubstr("GRADKV_CONNECT_TIMEOUT"));
+  }
+  EXPECT_THAT(Refusal({}, {.timeout = absl::ZeroDuration()}), HasSubstr("above 0"));
+  EXPECT_EQ(Resolve({{"GRADKV_CONNECT_TIMEOUT", "inf"}})->timeout, absl::InfiniteDuration());
+}
+
+TEST(Settings, RefuseABadJobNameOrAddress) {
+  EXPECT_THAT(Refusal({{"GRADKV_JOB", "caf\xE9"}}), AllOf(HasSubstr("UTF-8"), HasSubstr("\\xe9")));
+  EXPECT_THAT(Refusal({}, {.job = std::string(1025, 'j')}), HasSubstr("1024"));
+  EXPECT_THAT(Refusal({{"GRADKV_ADDRESS", "nowhere"}}), HasSubstr("\"nowhere\""));
+}
+
+TEST(Settings, ReadTheTokenOnlyForTcp) {
+  const std::string file = testing::TempDir() + "/token";
+  std::ofstream(file) << "secret\r\n";
+  EXPECT_EQ(Resolve({{"GRADKV_TOKEN_FILE", file}}, {.address = "127.0.0.1:7"})->token, "secret");
+  EXPECT_EQ(Resolve({{"GRADKV_TOKEN_FILE", file}}, {.address = "unix:s"})->token, "");
+  EXPECT_THAT(Resolve({}, {.address = "127.0.0.1:7", .token_file = file + "s"}).status().message(),
+              HasSubstr(file + "s"));
+}
+
+class SocketFolder : public testing::Test {
+ protected:
+  void SetUp() override { ASSERT_NE(mkdtemp(folder_.data()), nullptr); }
+  void TearDown() override { std::filesystem::remove_all(folder_); }
+
+  std::string folder_ = testing::TempDir() + "/socketsXXXXXX";
+};
+
+TEST_F(SocketFolder, MustBePrivateOrMissing) {
+  EXPECT_TRUE(CheckSocketFolder(folder_ + "/s").ok());
+  EXPECT_TRUE(CheckSocketFolder(folder_ + "/missing/s").ok());
+
+  std::filesystem::create_directory_symlink(folder_, folder_ + "/link");
+  EXPECT_TRUE(absl::IsPermissionDenied(CheckSocketFolder(folder_ + "/link/s")));
+
+  std::filesystem::permissions(folder_, std::filesystem::perms::all);
+  EXPECT_THAT(CheckSocketFolder(folder_ + "/s").message(), HasSubstr("not a private folder"));
+}
+
+TEST_F(SocketFolder, MustBeThisUsers) {
+  if (chown(folder_.c_str(), geteuid() + 1, -1) != 0) GTEST_SKIP() << "giving it away needs root";
+  EXPECT_TRUE(absl::IsPermissionDenied(CheckSocketFolder(folder_ + "/s")));
+}
+
+}  // namespace
+}  // namespace gradkv::client
