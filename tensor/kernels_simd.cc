@@ -25,7 +25,8 @@ HWY_INLINE hn::Vec<D> WithPlainNans(D d, hn::Vec<D> v) {
   }
 }
 
-// A format says how elements of `kBytes` in memory become lanes of `Lane`, and back.
+// A format says how elements of `kBytes` in memory become lanes of `Lane`, and back. Store()
+// takes only plain NaNs.
 template <typename T>
 struct FullFormat {
   using Lane = T;
@@ -56,9 +57,12 @@ struct Float16Format {
   }
   template <typename D>
   static HWY_INLINE void Store(D /*d*/, hn::Vec<D> v, std::byte* to) {
-    const hn::Rebind<uint16_t, D> d16;
-    const auto narrow = hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), v);
-    hn::StoreU(hn::BitCast(d16, narrow), d16, reinterpret_cast<uint16_t*>(to));
+    const hn::Rebind<int16_t, D> d16;
+    const auto bits = hn::BitCast(d16, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), v));
+    // With no instruction for it, Highway gives a NaN a payload. Read as signed numbers, only such
+    // NaNs are above the plain one.
+    const auto plain = hn::Min(bits, hn::Set(d16, 0x7E00));
+    hn::StoreU(plain, d16, reinterpret_cast<int16_t*>(to));
   }
 };
 
@@ -72,7 +76,6 @@ struct BFloat16Format {
     const auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(from));
     return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), bits)));
   }
-  // Only for NaNs with no payload, which rounding cannot carry into the sign.
   template <typename D>
   static HWY_INLINE void Store(D /*d*/, hn::Vec<D> v, std::byte* to) {
     const hn::RebindToUnsigned<D> d32;
