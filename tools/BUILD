@@ -1,0 +1,5 @@
+exports_files([
+    "netlab",
+    "pytest.sh",
+    "tally.py",
+])

@@ -25,7 +25,7 @@ _LIBRARIES = {
 
 _BUILD = """
 package(default_visibility = ["//visibility:public"])
-exports_files(["bin/grpc_cpp_plugin", "bin/nvcc", "bin/protoc"])
+exports_files(["bin/clang-tidy", "bin/grpc_cpp_plugin", "bin/nvcc", "bin/protoc", "bin/python"])
 cc_library(
     name = "cuda",
     srcs = ["cuda/lib/libcudart_static.a"],
