@@ -11,8 +11,8 @@ namespace gradkv {
 
 absl::Status TensorSpec::Validate() const {
   if (shape.size() > kMaxDimensions) {
-    return absl::InvalidArgumentError(absl::StrCat("the shape has ", shape.size(),
-                                                   " dimensions; the limit is ", kMaxDimensions));
+    return absl::InvalidArgumentError(
+        absl::StrCat("the shape has ", shape.size(), " dimensions; the limit is ", kMaxDimensions));
   }
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
     return absl::InvalidArgumentError(absl::StrCat(ToString(), " has a negative dimension"));

@@ -1,0 +1,49 @@
+package(default_visibility = [
+    "//server:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+cc_library(
+    name = "daemon",
+    srcs = [
+        "daemon.cc",
+        "job.cc",
+    ],
+    hdrs = [
+        "daemon.h",
+        "job.h",
+    ],
+    deps = [
+        "//server/cluster",
+        "//server/exchange",
+        "//server/io",
+        "//server/local",
+        "//server/protocol",
+        "@deps//:spdlog",
+    ],
+)
+
+cc_library(
+    name = "server",
+    srcs = [
+        "config.cc",
+        "server.cc",
+    ],
+    hdrs = [
+        "config.h",
+        "server.h",
+    ],
+    visibility = [
+        "//cli:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        ":daemon",
+        "//proto:address",
+        "//server/api",
+        "//server/cluster",
+        "//server/io:grpc",
+        "//topology",
+        "@deps//:spdlog",
+    ],
+)

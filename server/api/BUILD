@@ -1,0 +1,19 @@
+package(default_visibility = [
+    "//server:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+cc_library(
+    name = "api",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//proto:convert",
+        "//proto:gradkv_grpc",
+        "//proto:peer_grpc",
+        "//server:daemon",
+        "//server/io",
+        "//server/io:grpc",
+        "//server/protocol",
+    ],
+)

@@ -1,0 +1,72 @@
+#ifndef GRADKV_SERVER_API_DESCRIPTOR_SOCKET_H_
+#define GRADKV_SERVER_API_DESCRIPTOR_SOCKET_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "server/io/event_loop.h"
+#include "server/io/file_descriptor.h"
+
+namespace gradkv {
+
+// A local client's connection to the descriptor socket. Unlike its gRPC stream, which a forked
+// child keeps open, this closes when the client's own process ends. On the event loop.
+class Lifeline {
+ public:
+  explicit Lifeline(FileDescriptor connection) : connection_(std::move(connection)) {}
+
+  // Fails if the client is gone, or has let too many descriptors pile up.
+  absl::Status SendSegment(uint64_t id, const FileDescriptor& segment) const;
+
+ private:
+  friend class DescriptorSocket;
+
+  FileDescriptor connection_;
+  std::function<void()> cut_;
+};
+
+// The plain Unix socket beside the gRPC one. Join in gradkv.proto describes its packets.
+class DescriptorSocket {
+ public:
+  static absl::StatusOr<std::unique_ptr<DescriptorSocket>> Open(std::string path, EventLoop& loop);
+
+  // Only after Stop, and once the loop has stopped.
+  ~DescriptorSocket();
+
+  // On the loop. A ticket works once. `cut` runs when the client's end closes.
+  absl::StatusOr<std::shared_ptr<Lifeline>> Claim(std::string_view ticket,
+                                                  std::function<void()> cut);
+
+  void Stop();
+
+ private:
+  DescriptorSocket(std::string path, FileDescriptor listener, EventLoop& loop);
+
+  void Watch();
+  void Accept();
+  void OnHangUp(int fd);
+
+  const std::string path_;
+  EventLoop& loop_;
+  const FileDescriptor listener_;
+  const FileDescriptor poller_;
+  const FileDescriptor stop_;
+
+  struct Client {
+    std::string ticket;
+    std::shared_ptr<Lifeline> lifeline;
+  };
+  std::map<int, Client> clients_;  // By descriptor.
+  std::thread thread_;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_API_DESCRIPTOR_SOCKET_H_

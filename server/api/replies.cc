@@ -1,0 +1,54 @@
+#include "server/api/replies.h"
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+namespace gradkv {
+namespace {
+
+constexpr size_t kPartBytes = size_t{1} << 20;
+constexpr int kPartKeys = 1024;
+
+}  // namespace
+
+void SendInParts(Sender<v1::Reply>& sender, v1::Reply reply) {
+  if (reply.data().size() <= kPartBytes && reply.keys_size() <= kPartKeys) {
+    return sender.Send(std::move(reply));
+  }
+  const uint64_t id = reply.id();
+  absl::Cord data = reply.data();
+  auto keys = std::exchange(*reply.mutable_keys(), {});
+  auto key = keys.begin();
+  for (bool more = true; more;) {
+    reply.set_id(id);
+    reply.set_data(data.Subcord(0, kPartBytes));
+    data.RemovePrefix(reply.data().size());
+    while (key != keys.end() && reply.keys_size() < kPartKeys)
+      *reply.add_keys() = std::move(*key++);
+    more = !data.empty() || key != keys.end();
+    reply.set_more(more);
+    sender.Send(std::exchange(reply, {}));
+  }
+}
+
+void CopyInParallel(EventLoop& loop, const absl::Cord& from, const Buffer& to,
+                    EventLoop::Event then) {
+  struct Progress {
+    size_t missing;
+    EventLoop::Event then;
+  };
+  const auto progress = std::make_shared<Progress>(from.size(), std::move(then));
+  for (size_t offset = 0; offset < from.size(); offset += kPartBytes) {
+    absl::Cord part = from.Subcord(offset, kPartBytes);
+    const size_t size = part.size();
+    loop.Offload(
+        size, [part = std::move(part), to, offset] { CopyCord(part, to.data() + offset); },
+        [progress, size] {
+          progress->missing -= size;
+          if (progress->missing == 0) std::move(progress->then)();
+        });
+  }
+}
+
+}  // namespace gradkv

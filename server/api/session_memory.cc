@@ -1,0 +1,100 @@
+#include "server/api/session_memory.h"
+
+#include <functional>
+
+#include "absl/strings/str_cat.h"
+#include "server/api/translate.h"
+#include "tensor/status_macros.h"
+
+namespace gradkv {
+namespace {
+
+absl::Status NoSuchSegment(uint64_t segment) {
+  return absl::InvalidArgumentError(absl::StrCat("this session has no segment ", segment));
+}
+
+bool OverlapInPart(const Buffer& a, const Buffer& b) {
+  const std::less<> before;
+  return a.data() != b.data() && before(a.data(), b.data() + b.size()) &&
+         before(b.data(), a.data() + a.size());
+}
+
+}  // namespace
+
+absl::StatusOr<Segment> SessionMemory::NewSegment(size_t size) {
+  if (!shared()) {
+    return absl::FailedPreconditionError("this session has no shared memory: Join had no ticket");
+  }
+  if (size == 0) return absl::InvalidArgumentError("the size is 0");
+  return Segment::Create(size, budget_);
+}
+
+absl::StatusOr<v1::Segment> SessionMemory::HandOver(const Segment& segment) {
+  GRADKV_RETURN_IF_ERROR(lifeline_->SendSegment(++last_segment_, segment.descriptor));
+  v1::Segment result;
+  result.set_id(last_segment_);
+  result.set_size(segment.memory.size());
+  return result;
+}
+
+absl::StatusOr<v1::Segment> SessionMemory::Allocate(size_t size) {
+  GRADKV_ASSIGN_OR_RETURN(const Segment segment, NewSegment(size));
+  GRADKV_ASSIGN_OR_RETURN(v1::Segment result, HandOver(segment));
+  segments_[result.id()] = segment.memory;
+  return result;
+}
+
+absl::Status SessionMemory::Release(uint64_t segment) {
+  return segments_.erase(segment) > 0 ? absl::OkStatus() : NoSuchSegment(segment);
+}
+
+absl::StatusOr<SessionMemory::Placement> SessionMemory::Place(const v1::Request& request,
+                                                              Call& call) {
+  Placement placement;
+  if (HasInput(call) && call.weight > 0) {
+    GRADKV_ASSIGN_OR_RETURN(
+        call.input, request.has_input() ? Find(request.input(), call.tensor) : OnHeap(call));
+    if (!request.has_input()) placement.upload = call.input;
+  }
+  const bool round_writes = call.verb == Verb::kPushPull || call.verb == Verb::kAllReduce;
+  if (request.has_output()) {
+    if (!round_writes && call.verb != Verb::kPull) {
+      return absl::InvalidArgumentError("this call takes no output");
+    }
+    GRADKV_ASSIGN_OR_RETURN(placement.output, Find(request.output(), call.tensor));
+    if (OverlapInPart(call.input, *placement.output)) {
+      return absl::InvalidArgumentError("the input and the output overlap, but are not the same");
+    }
+    if (round_writes) call.output = placement.output;
+  } else if (round_writes) {
+    GRADKV_ASSIGN_OR_RETURN(placement.result, placement.upload ? call.input : OnHeap(call));
+    call.output = placement.result;
+  }
+  return placement;
+}
+
+absl::StatusOr<Buffer> SessionMemory::Find(const v1::SharedRange& range,
+                                           const TensorSpec& spec) const {
+  const auto found = segments_.find(range.segment());
+  if (found == segments_.end()) return NoSuchSegment(range.segment());
+  const Buffer& segment = found->second;
+  if (range.offset() > segment.size() || spec.bytes() > segment.size() - range.offset() ||
+      range.offset() % ElementSize(spec.dtype) != 0) {
+    return absl::InvalidArgumentError(absl::StrCat(spec.ToString(), " at offset ", range.offset(),
+                                                   " is misaligned, or outside its segment of ",
+                                                   segment.size(), " bytes"));
+  }
+  return segment.Slice(range.offset(), spec.bytes());
+}
+
+absl::StatusOr<Buffer> SessionMemory::OnHeap(Call& call) {
+  const size_t bytes = call.tensor.bytes();
+  // The standing reservation of a key or an all-reduce has room for each inline worker's tensor.
+  const bool covered = !shared() && call.verb != Verb::kBroadcast && call.verb != Verb::kGather;
+  GRADKV_RETURN_IF_ERROR(covered || bytes <= kSmallTensorBytes
+                             ? budget_.CheckLimit(bytes)
+                             : budget_.Grow(call.reservation, bytes));
+  return Buffer::Allocate(bytes);
+}
+
+}  // namespace gradkv

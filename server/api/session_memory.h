@@ -1,0 +1,58 @@
+#ifndef GRADKV_SERVER_API_SESSION_MEMORY_H_
+#define GRADKV_SERVER_API_SESSION_MEMORY_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "server/api/descriptor_socket.h"
+#include "server/api/segment.h"
+#include "server/protocol/call.h"
+
+namespace gradkv {
+
+// Smaller tensors are cheaper to send in a message than to give a segment or a reservation.
+inline constexpr size_t kSmallTensorBytes = size_t{64} << 10;
+
+// Where the bytes of one session's tensors are: in its segments, or on the daemon's heap.
+class SessionMemory {
+ public:
+  struct Placement {
+    std::optional<Buffer> upload;  // To be filled from the request's `data`.
+    std::optional<Buffer> output;  // The client's own choice.
+    std::optional<Buffer> result;  // Where the result will be, if the client made no choice.
+  };
+
+  explicit SessionMemory(MemoryBudget& budget) : budget_(budget) {}
+
+  void Share(std::shared_ptr<Lifeline> lifeline) { lifeline_ = std::move(lifeline); }
+  bool shared() const { return lifeline_ != nullptr; }
+
+  absl::StatusOr<v1::Segment> Allocate(size_t size);
+  absl::Status Release(uint64_t segment);
+  void ReleaseAll() { segments_.clear(); }
+
+  // A segment that the session does not keep: make it, fill it, then pass it to the client.
+  absl::StatusOr<Segment> NewSegment(size_t size);
+  absl::StatusOr<v1::Segment> HandOver(const Segment& segment);
+
+  // Gives the call its buffers.
+  absl::StatusOr<Placement> Place(const v1::Request& request, Call& call);
+
+ private:
+  absl::StatusOr<Buffer> Find(const v1::SharedRange& range, const TensorSpec& spec) const;
+  absl::StatusOr<Buffer> OnHeap(Call& call);
+
+  MemoryBudget& budget_;
+  std::shared_ptr<Lifeline> lifeline_;
+  absl::flat_hash_map<uint64_t, Buffer> segments_;
+  uint64_t last_segment_ = 0;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_API_SESSION_MEMORY_H_

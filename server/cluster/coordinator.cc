@@ -1,0 +1,60 @@
+#include "server/cluster/coordinator.h"
+
+#include <utility>
+
+namespace gradkv {
+
+Receiver<peer::Attendance> Coordinator::Accept(SenderPtr<peer::ClusterState> sender) {
+  const uint64_t stream = ++last_stream_;
+  attendees_[stream].sender = std::move(sender);
+  return {.on_message =
+              [this, stream](peer::Attendance message) {
+                Attendee& attendee = attendees_.at(stream);
+                if (message.has_daemon()) attendee.daemon = message.daemon();
+                if (message.has_swap()) {
+                  ++attendee.swaps_seen;
+                  Swap(std::move(*message.mutable_swap()));
+                }
+                AnnounceSoon();
+              },
+          .on_end =
+              [this, stream](const absl::Status&) {
+                attendees_.extract(stream).mapped().sender->Close(absl::OkStatus());
+                AnnounceSoon();
+              }};
+}
+
+void Coordinator::Swap(peer::JobRecord record) {
+  const std::string name = record.name();
+  const auto found = jobs_.find(name);
+  if (record.revision() != (found == jobs_.end() ? 0 : found->second.revision())) return;
+  if (record.holders().empty() && record.waiting().empty()) {
+    jobs_.erase(name);
+  } else {
+    record.set_revision(++last_revision_);
+    jobs_[name] = std::move(record);
+  }
+}
+
+void Coordinator::AnnounceSoon() {
+  if (!std::exchange(announcing_, true)) loop_.Run([this] { Announce(); });
+}
+
+void Coordinator::Announce() {
+  announcing_ = false;
+  // A daemon that reconnected may be here before its old stream has been given up.
+  std::map<std::pair<std::string, uint64_t>, const v1::DaemonInfo*> daemons;
+  for (const auto& [stream, attendee] : attendees_) {
+    if (const auto& daemon = attendee.daemon) daemons[{daemon->address(), daemon->id()}] = &*daemon;
+  }
+  peer::ClusterState state;
+  for (const auto& [key, daemon] : daemons) *state.add_daemons() = *daemon;
+  for (const auto& [name, record] : jobs_) *state.add_jobs() = record;
+  for (const auto& [stream, attendee] : attendees_) {
+    if (!attendee.daemon) continue;
+    state.set_swaps_seen(attendee.swaps_seen);
+    attendee.sender->Send(state);
+  }
+}
+
+}  // namespace gradkv

@@ -1,0 +1,43 @@
+#ifndef GRADKV_SERVER_CLUSTER_COORDINATOR_H_
+#define GRADKV_SERVER_CLUSTER_COORDINATOR_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "server/io/event_loop.h"
+#include "server/io/stream.h"
+#include "server/protocol/ids.h"
+
+namespace gradkv {
+
+// Holds the cluster's state for the daemons that attend. It decides nothing. On the event loop.
+class Coordinator {
+ public:
+  explicit Coordinator(EventLoop& loop) : loop_(loop) {}
+
+  Receiver<peer::Attendance> Accept(SenderPtr<peer::ClusterState> sender);
+
+ private:
+  struct Attendee {
+    SenderPtr<peer::ClusterState> sender;
+    std::optional<v1::DaemonInfo> daemon;
+    uint64_t swaps_seen = 0;
+  };
+
+  void Swap(peer::JobRecord record);
+  void AnnounceSoon();
+  void Announce();
+
+  EventLoop& loop_;
+  std::map<uint64_t, Attendee> attendees_;  // By stream, oldest first.
+  uint64_t last_stream_ = 0;
+  std::map<std::string, peer::JobRecord> jobs_;
+  uint64_t last_revision_ = 0;
+  bool announcing_ = false;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_CLUSTER_COORDINATOR_H_

@@ -1,0 +1,171 @@
+#include "server/cluster/registrar.h"
+
+#include <spdlog/spdlog.h>
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "server/protocol/wording.h"
+
+namespace gradkv {
+namespace {
+
+// A job whose last worker has just closed takes a moment to end on all its daemons.
+constexpr absl::Duration kDropPatience = absl::Seconds(3);
+
+}  // namespace
+
+Registrar::Registrar(EventLoop& loop, Membership& membership, v1::DaemonInfo self,
+                     size_t chunk_bytes, Observer observer)
+    : loop_(loop),
+      membership_(membership),
+      self_(std::move(self)),
+      chunk_bytes_(chunk_bytes),
+      observer_(std::move(observer)) {
+  membership_.Join(self_,
+                   [this](absl::StatusOr<peer::ClusterState> state) { OnState(std::move(state)); });
+}
+
+void Registrar::Enlist(const std::string& job, peer::Worker worker, absl::Duration timeout,
+                       Done refused) {
+  const uint64_t session = worker.session();
+  entries_[job].waiters[session] = {std::move(worker), std::move(refused)};
+  ReconcileSoon(job);
+  loop_.After(timeout, [this, job, session, timeout] {
+    const std::string why =
+        reachable_.ok() ? DescribeWait(RecordOf(job)) : std::string(reachable_.message());
+    Refuse(job, session,
+           absl::DeadlineExceededError(
+               absl::StrCat("it has not started in ", InSeconds(timeout), ": ", why)));
+  });
+}
+
+void Registrar::Withdraw(const std::string& job, uint64_t session) {
+  entries_[job].waiters.erase(session);
+  ReconcileSoon(job);
+}
+
+void Registrar::Refuse(const std::string& job, uint64_t session, const absl::Status& why) {
+  const auto entry = entries_.find(job);
+  if (entry == entries_.end()) return;
+  if (const auto waiter = entry->second.waiters.extract(session); !waiter.empty()) {
+    ReconcileSoon(job);
+    std::move(waiter.mapped().refused)(why);
+  }
+}
+
+void Registrar::SetHolding(const std::string& job, std::vector<peer::JobRecord::Holder> holding) {
+  entries_[job].holding = std::move(holding);
+  ReconcileSoon(job);
+}
+
+void Registrar::Drop(const std::string& job, Done done) {
+  entries_[job].drops[++last_drop_] = {std::move(done)};
+  ReconcileSoon(job);
+  loop_.After(kDropPatience, [this, job, serial = last_drop_] { GiveUpDrop(job, serial); });
+}
+
+void Registrar::GiveUpDrop(const std::string& job, uint64_t serial) {
+  const auto entry = entries_.find(job);
+  if (entry == entries_.end()) return;
+  const auto drop = entry->second.drops.extract(serial);
+  if (drop.empty()) return;
+  absl::Status why = reachable_;
+  why.Update(IsRunning(RecordOf(job))
+                 ? absl::FailedPreconditionError("it still has workers; stop them first")
+                 : absl::UnavailableError("a daemon that holds it has not answered"));
+  ReconcileSoon(job);
+  std::move(drop.mapped().done)(why);
+}
+
+void Registrar::FinishDrops(Entry& entry, const peer::JobRecord& record) {
+  if (!record.holders().empty()) {
+    for (auto& [serial, drop] : entry.drops) drop.found = true;
+    return;
+  }
+  for (auto& [serial, drop] : std::exchange(entry.drops, {})) {
+    std::move(drop.done)(drop.found ? absl::OkStatus()
+                                    : absl::NotFoundError("no daemon keeps such a job"));
+  }
+}
+
+void Registrar::Stop(const absl::Status& why) {
+  membership_.Leave();
+  reachable_ = why;
+  for (auto& [job, entry] : std::exchange(entries_, {})) {
+    for (auto& [session, waiter] : entry.waiters) std::move(waiter.refused)(why);
+    for (auto& [serial, drop] : entry.drops) std::move(drop.done)(why);
+  }
+}
+
+void Registrar::OnState(absl::StatusOr<peer::ClusterState> state) {
+  if (state.status().message() != reachable_.message()) {
+    spdlog::info("{}", state.ok() ? "in touch with the coordinator" : state.status().message());
+  }
+  reachable_ = state.status();
+  daemons_.clear();
+  records_.clear();
+  if (!state.ok()) return;
+  daemons_.assign(state->daemons().begin(), state->daemons().end());
+  for (peer::JobRecord& record : *state->mutable_jobs()) {
+    observer_(record);
+    ReconcileSoon(record.name());
+    const std::string name = record.name();
+    records_[name] = std::move(record);
+  }
+  for (const auto& [job, entry] : entries_) ReconcileSoon(job);
+}
+
+void Registrar::ReconcileSoon(const std::string& job) {
+  if (busy_.insert(job).second) loop_.Run([this, job] { Reconcile(job); });
+}
+
+void Registrar::Reconcile(const std::string& job) {
+  if (!reachable_.ok()) {
+    busy_.erase(job);
+    return;
+  }
+  const peer::JobRecord record = RecordOf(job);
+  Entry& entry = entries_[job];
+  if (entry.holding.empty() || !record.holders().empty()) FinishDrops(entry, record);
+  Standing standing{.daemon = self_.id(),
+                    .holding = entry.holding,
+                    .drop = !entry.drops.empty(),
+                    .chunk_bytes = chunk_bytes_};
+  for (const auto& [session, waiter] : entry.waiters) standing.waiting.push_back(waiter.worker);
+
+  Amendment amendment = Amend(record, daemons_, standing, absl::Now());
+  for (const auto& [session, why] : amendment.refused) Refuse(job, session, why);
+  if (entry.waiters.empty() && entry.holding.empty() && entry.drops.empty()) entries_.erase(job);
+  if (amendment.record.SerializeAsString() == record.SerializeAsString()) {
+    busy_.erase(job);
+  } else {
+    membership_.CompareAndSwap(std::move(amendment.record), [this, job] { Reconcile(job); });
+  }
+}
+
+peer::JobRecord Registrar::RecordOf(const std::string& job) const {
+  if (const auto found = records_.find(job); found != records_.end()) return found->second;
+  peer::JobRecord absent;
+  absent.set_name(job);
+  return absent;
+}
+
+void Registrar::Describe(v1::StatusReply& reply) const {
+  reply.set_coordinator_error(reachable_.message());
+  reply.mutable_daemons()->Assign(daemons_.begin(), daemons_.end());
+  for (const auto& [name, record] : records_) {
+    if (record.waiting().empty()) continue;
+    v1::JobStatus& job = *reply.add_jobs();
+    job.set_name(name);
+    job.set_state(v1::JobStatus::STATE_FORMING);
+    job.set_detail(DescribeWait(record));
+    job.set_world_size(record.waiting(0).world_size());
+    for (const peer::Worker& worker : record.waiting()) {
+      if (worker.daemon() == self_.id()) job.add_local_ranks(worker.rank());
+    }
+  }
+}
+
+}  // namespace gradkv

@@ -1,0 +1,266 @@
+#include "server/daemon.h"
+
+#include <malloc.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "server/protocol/reading.h"
+#include "server/protocol/wording.h"
+#include "tensor/status_macros.h"
+
+namespace gradkv {
+namespace {
+
+constexpr size_t kEndingsRemembered = 1024;
+
+// The last thing of a job to go, so it also returns the job's freed heap to the system.
+std::shared_ptr<Store> NewStore() {
+  return {new Store, [](const Store* store) {
+            delete store;
+            malloc_trim(0);
+          }};
+}
+
+}  // namespace
+
+Daemon::Daemon(const Machinery& machinery, Membership& membership, v1::DaemonInfo self,
+               size_t chunk_bytes)
+    : machinery_(machinery),
+      self_(std::move(self)),
+      registrar_(machinery.loop, membership, self_, chunk_bytes,
+                 [this](const peer::JobRecord& record) { Observe(record); }) {}
+
+uint64_t Daemon::Join(const std::string& job, peer::Worker worker, absl::Duration timeout,
+                      Joined joined) {
+  const uint64_t session = ++last_session_;
+  absl::Status refusal = stopped_;
+  if (const auto running = NewestRunning(job);
+      running && running->IsConnected(Rank{worker.rank()})) {
+    refusal = absl::AlreadyExistsError(
+        absl::StrCat("it is running, and another worker is ", Rank{worker.rank()},
+                     "; check RANK, or give each run its own GRADKV_JOB"));
+  }
+  if (!refusal.ok()) {
+    std::move(joined)(refusal);
+    return session;
+  }
+  worker.set_daemon(self_.id());
+  worker.set_session(session);
+  joining_[session] = std::move(joined);
+  registrar_.Enlist(job, std::move(worker), timeout, [this, session](const absl::Status& why) {
+    std::move(joining_.extract(session).mapped())(why);
+  });
+  return session;
+}
+
+void Daemon::CancelJoin(const std::string& job, uint64_t session) {
+  if (joining_.erase(session) > 0) registrar_.Withdraw(job, session);
+}
+
+// A helper, and a daemon that this reaches late, starts the run when the first link arrives.
+void Daemon::Observe(const peer::JobRecord& record) {
+  const bool ours = std::ranges::any_of(record.holders(), [&](const auto& holder) {
+    return holder.daemon() == self_.id() && holder.running() &&
+           holder.incarnation() == record.view().incarnation();
+  });
+  if (ours) FindOrStart(record.view()).IgnoreError();
+
+  if (const auto kept = kept_.find(record.name());
+      kept != kept_.end() && IsObsolete(record, kept->second.incarnation)) {
+    spdlog::info("job {} is no longer kept", Quote(record.name()));
+    kept_.erase(kept);
+    PublishHolding(record.name());
+  }
+}
+
+// Null for a run that has finished, and its failure for one that has failed.
+absl::StatusOr<std::shared_ptr<Job>> Daemon::FindOrStart(const peer::View& proto) {
+  const RunId id(proto.job(), proto.incarnation());
+  if (const auto found = running_.find(id); found != running_.end()) return found->second;
+  if (const auto found = endings_.find(id); found != endings_.end()) {
+    GRADKV_RETURN_IF_ERROR(found->second);
+    return nullptr;
+  }
+  GRADKV_ASSIGN_OR_RETURN(View view, View::Parse(proto));
+  const std::optional<HostId> self = view.FindDaemon(self_.id());
+  if (!self) return absl::NotFoundError("this daemon is not in the view");
+
+  std::shared_ptr<Store> store;
+  const bool inherits = proto.inherits() != 0 && !view.RanksOn(*self).empty();
+  if (const auto kept = kept_.find(proto.job());
+      inherits && kept != kept_.end() && kept->second.incarnation == proto.inherits()) {
+    store = std::move(kept_.extract(kept).mapped().store);
+  }
+  spdlog::info("job {} starts: {} workers on {} daemons, {} of them here", Quote(proto.job()),
+               view.world_size(), view.hosts().size(), view.RanksOn(*self).size());
+  const auto job =
+      std::make_shared<Job>(machinery_, std::move(view), *self, store ? store : NewStore(),
+                            [this, id] { OnJobChanged(id); });
+  running_[id] = job;
+  if (!stopped_.ok()) {
+    job->Fail(stopped_);
+  } else if (inherits && !store) {
+    job->Fail(absl::AbortedError(absl::StrCat("its kept keys were dropped on ", self_.host())));
+  } else {
+    job->Start();
+  }
+  Admit(job, *self);
+  PublishHolding(proto.job());
+  return job;
+}
+
+void Daemon::Admit(const std::shared_ptr<Job>& job, HostId self) {
+  for (const peer::Worker& worker : job->view().host(self).workers()) {
+    if (const auto joined = joining_.extract(worker.session()); !joined.empty()) {
+      registrar_.Withdraw(job->view().proto().job(), worker.session());
+      std::move(joined.mapped())(job);
+    } else {
+      job->OnWorkerLost(Rank{worker.rank()}, "it went away as the job was starting");
+    }
+  }
+}
+
+Receiver<peer::Frame> Daemon::AcceptLink(SenderPtr<v1::Error> sender) {
+  auto on_frame = [this, sender, job = std::weak_ptr<Job>(), from = HostId{},
+                   first = true](peer::Frame frame) mutable {
+    if (std::exchange(first, false)) {
+      const auto& hosts = frame.view().hosts();
+      if (frame.from() >= static_cast<size_t>(hosts.size()) ||
+          frame.to() >= static_cast<size_t>(hosts.size()) ||
+          hosts[static_cast<int>(frame.to())].daemon().id() != self_.id()) {
+        return sender->Close(absl::NotFoundError(absl::StrCat(
+            "another daemon, on ", self_.host(),
+            ", answers at that address: it was restarted, or its --advertise is wrong")));
+      }
+      const absl::StatusOr<std::shared_ptr<Job>> found = FindOrStart(frame.view());
+      if (!found.ok()) return ReportFailure(*sender, found.status());
+      if (*found) (*found)->AddInbound(sender);
+      job = *found;
+      from = HostId{frame.from()};
+    }
+    if (const std::shared_ptr<Job> alive = job.lock()) alive->OnFrame(from, std::move(frame));
+  };
+  // The sender notices if a link breaks, and so does this daemon, on its own links.
+  return {.on_message = std::move(on_frame),
+          .on_end = [sender](const absl::Status&) { sender->Close(absl::OkStatus()); }};
+}
+
+void Daemon::OnJobChanged(const RunId& id) {
+  if (const auto found = running_.find(id); found != running_.end() && found->second->over()) {
+    Retire(id, running_.extract(found).mapped());
+  }
+  std::erase_if(retired_, [](const auto& entry) { return entry.second.expired(); });
+  CheckIdle();
+}
+
+void Daemon::Retire(const RunId& id, const std::shared_ptr<Job>& job) {
+  const auto& [name, incarnation] = id;
+  if (job->failure().ok()) {
+    spdlog::info("job {} has finished", Quote(name));
+  } else {
+    spdlog::warn("job {} has failed: {}", Quote(name), job->failure().message());
+  }
+  retired_[id] = job;
+  endings_[id] = job->failure();
+  ending_order_.push_back(id);
+  if (ending_order_.size() > kEndingsRemembered) {
+    endings_.erase(ending_order_.front());
+    ending_order_.pop_front();
+  }
+  if (job->view().proto().keep() && !job->is_helper()) {
+    v1::JobStatus status = job->Describe();
+    if (job->failure().ok()) status.set_state(v1::JobStatus::STATE_KEPT);
+    kept_[name] = {incarnation, job->store(), std::move(status)};
+  }
+  PublishHolding(name);
+}
+
+void Daemon::PublishHolding(const std::string& name) {
+  std::vector<peer::JobRecord::Holder> holding;
+  const auto hold = [&](uint64_t incarnation) -> peer::JobRecord::Holder& {
+    peer::JobRecord::Holder& holder = holding.emplace_back();
+    holder.set_daemon(self_.id());
+    holder.set_incarnation(incarnation);
+    return holder;
+  };
+  for (const auto& [id, job] : running_) {
+    if (id.first == name && !job->is_helper()) hold(id.second).set_running(true);
+  }
+  if (const auto kept = kept_.find(name); kept != kept_.end()) {
+    hold(kept->second.incarnation).set_failure(kept->second.status.detail());
+  }
+  registrar_.SetHolding(name, std::move(holding));
+}
+
+std::shared_ptr<Job> Daemon::NewestRunning(const std::string& name) const {
+  std::shared_ptr<Job> newest;
+  for (const auto& [id, job] : running_) {
+    if (id.first == name && !job->is_helper()) newest = job;
+  }
+  return newest;
+}
+
+void Daemon::Read(const std::string& job, Call call, Job::Answer answer) {
+  if (const std::shared_ptr<Job> running = NewestRunning(job)) {
+    return running->Submit(std::move(call), std::move(answer));
+  }
+  std::shared_ptr<Store> store;
+  for (const auto& [id, weak] : retired_) {
+    const std::shared_ptr<Job> failed = id.first == job ? weak.lock() : nullptr;
+    if (failed && !failed->failure().ok() && !failed->is_helper()) store = failed->store();
+  }
+  if (const auto kept = kept_.find(job); kept != kept_.end()) store = kept->second.store;
+  if (store) return std::move(answer)(gradkv::Read(*store, call));
+  std::move(answer)(Refusal(
+      call, absl::NotFoundError(absl::StrCat(
+                "the daemon on ", self_.host(), " has no keys of job ", Quote(job),
+                ": the job has not started, has ended without keep, or has no worker there"))));
+}
+
+void Daemon::Drop(const std::string& job, Registrar::Done done) {
+  if (!stopped_.ok()) return std::move(done)(stopped_);
+  registrar_.Drop(job, std::move(done));
+}
+
+v1::StatusReply Daemon::Describe() const {
+  v1::StatusReply reply;
+  *reply.mutable_self() = self_;
+  reply.set_local_reduce(machinery_.back_end.Describe());
+  reply.set_memory_reserved(machinery_.budget.reserved());
+  reply.set_memory_limit(machinery_.budget.limit());
+  for (const auto& [id, job] : running_) *reply.add_jobs() = job->Describe();
+  for (const auto& [id, weak] : retired_) {
+    const std::shared_ptr<Job> job = weak.lock();
+    if (job && !job->failure().ok() && !job->view().proto().keep()) {
+      *reply.add_jobs() = job->Describe();
+    }
+  }
+  for (const auto& [name, kept] : kept_) *reply.add_jobs() = kept.status;
+  registrar_.Describe(reply);
+  return reply;
+}
+
+void Daemon::WhenIdle(std::function<void()> idle) {
+  idle_callbacks_.push_back(std::move(idle));
+  CheckIdle();
+}
+
+void Daemon::CheckIdle() {
+  const bool flushing = std::ranges::any_of(retired_, [](const auto& entry) {
+    const std::shared_ptr<Job> job = entry.second.lock();
+    return job && job->has_open_links();
+  });
+  if (flushing || !running_.empty()) return;
+  for (const std::function<void()>& idle : std::exchange(idle_callbacks_, {})) idle();
+}
+
+void Daemon::Stop() {
+  stopped_ = absl::UnavailableError(absl::StrCat("the daemon on ", self_.host(), " was stopped"));
+  registrar_.Stop(stopped_);
+  for (const auto& [id, job] : running_) job->Abandon("it was stopped");
+}
+
+}  // namespace gradkv

@@ -1,0 +1,87 @@
+#ifndef GRADKV_SERVER_DAEMON_H_
+#define GRADKV_SERVER_DAEMON_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "server/cluster/registrar.h"
+#include "server/job.h"
+
+namespace gradkv {
+
+// This host's jobs, from their first worker until their keys are freed. On the event loop.
+class Daemon {
+ public:
+  using Joined = absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<Job>>) &&>;
+
+  Daemon(const Machinery& machinery, Membership& membership, v1::DaemonInfo self,
+         size_t chunk_bytes);
+
+  // `joined` runs once the job has started or cannot, perhaps before this returns. The result is
+  // for CancelJoin.
+  uint64_t Join(const std::string& job, peer::Worker worker, absl::Duration timeout, Joined joined);
+  void CancelJoin(const std::string& job, uint64_t session);
+
+  // A pull or a list of keys, by a caller with no rank.
+  void Read(const std::string& job, Call call, Job::Answer answer);
+
+  Receiver<peer::Frame> AcceptLink(SenderPtr<v1::Error> sender);
+
+  void Drop(const std::string& job, Registrar::Done done);
+  v1::StatusReply Describe() const;
+
+  // Runs `idle` once no job needs this daemon.
+  void WhenIdle(std::function<void()> idle);
+
+  // Ends every job, and refuses new ones.
+  void Stop();
+
+ private:
+  using RunId = std::pair<std::string, uint64_t>;  // Name and incarnation.
+
+  struct Kept {
+    uint64_t incarnation;
+    std::shared_ptr<Store> store;
+    v1::JobStatus status;
+  };
+
+  void Observe(const peer::JobRecord& record);
+  absl::StatusOr<std::shared_ptr<Job>> FindOrStart(const peer::View& proto);
+  void Admit(const std::shared_ptr<Job>& job, HostId self);
+  void OnJobChanged(const RunId& id);
+  void Retire(const RunId& id, const std::shared_ptr<Job>& job);
+  void PublishHolding(const std::string& name);
+  void CheckIdle();
+  std::shared_ptr<Job> NewestRunning(const std::string& name) const;
+
+  const Machinery machinery_;
+  const v1::DaemonInfo self_;
+
+  std::map<uint64_t, Joined> joining_;  // By session.
+  uint64_t last_session_ = 0;
+
+  std::map<RunId, std::shared_ptr<Job>> running_;
+  std::map<RunId, std::weak_ptr<Job>> retired_;  // Over, but with workers or links still open.
+  std::map<std::string, Kept> kept_;
+
+  // How recent runs ended, so that a late link neither revives one nor waits in vain.
+  std::map<RunId, absl::Status> endings_;
+  std::deque<RunId> ending_order_;
+
+  std::vector<std::function<void()>> idle_callbacks_;
+  absl::Status stopped_;
+  Registrar registrar_;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_DAEMON_H_

@@ -1,0 +1,73 @@
+#include "server/io/grpc_dialer.h"
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <utility>
+
+#include "gradkv/v1/peer.grpc.pb.h"
+#include "server/io/grpc_stream.h"
+
+namespace gradkv {
+namespace {
+
+namespace peer = v1::peer;
+
+class GrpcDialer final : public Dialer {
+ public:
+  GrpcDialer(EventLoop& loop, std::string token, absl::Duration liveness)
+      : loop_(loop), token_(std::move(token)), liveness_(liveness) {}
+
+  SenderPtr<peer::Frame> Link(const Address& address, bool watched,
+                              Receiver<v1::Error> receiver) override {
+    peer::Peer::Stub stub(OpenChannel(address, watched ? liveness_ : absl::InfiniteDuration()));
+    return Open<peer::Frame>(std::move(receiver), [&stub](auto* context, auto* reactor) {
+      stub.async()->Link(context, reactor);
+    });
+  }
+
+  SenderPtr<peer::Attendance> Attend(const Address& address,
+                                     Receiver<peer::ClusterState> receiver) override {
+    peer::Coordinator::Stub stub(OpenChannel(address, liveness_));
+    return Open<peer::Attendance>(std::move(receiver), [&stub](auto* context, auto* reactor) {
+      stub.async()->Attend(context, reactor);
+    });
+  }
+
+  void HangUp() override {
+    for (const auto& [serial, cancel] : open_) cancel();
+  }
+
+ private:
+  // The stream's context keeps the channel alive, so the stub need not outlive this.
+  template <typename Out, typename In>
+  SenderPtr<Out> Open(Receiver<In> receiver, const auto& call) {
+    const uint64_t serial = ++last_serial_;
+    receiver.on_end = [this, serial,
+                       on_end = std::move(receiver.on_end)](const absl::Status& status) mutable {
+      open_.erase(serial);
+      on_end(status);
+    };
+    SenderPtr<Out> sender = ClientStream<Out, In>::Start(
+        loop_, std::move(receiver), [&](grpc::ClientContext& context, auto* reactor) {
+          AddToken(context, token_);
+          call(&context, reactor);
+        });
+    open_[serial] = [sender] { sender->Close(absl::CancelledError()); };
+    return sender;
+  }
+
+  EventLoop& loop_;
+  const std::string token_;
+  const absl::Duration liveness_;
+  std::map<uint64_t, std::function<void()>> open_;
+  uint64_t last_serial_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Dialer> NewGrpcDialer(EventLoop& loop, std::string token, absl::Duration liveness) {
+  return std::make_unique<GrpcDialer>(loop, std::move(token), liveness);
+}
+
+}  // namespace gradkv

@@ -1,0 +1,17 @@
+#ifndef GRADKV_SERVER_IO_GRPC_DIALER_H_
+#define GRADKV_SERVER_IO_GRPC_DIALER_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/time/time.h"
+#include "server/io/event_loop.h"
+#include "server/io/stream.h"
+
+namespace gradkv {
+
+std::unique_ptr<Dialer> NewGrpcDialer(EventLoop& loop, std::string token, absl::Duration liveness);
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_IO_GRPC_DIALER_H_

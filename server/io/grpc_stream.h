@@ -1,0 +1,188 @@
+#ifndef GRADKV_SERVER_IO_GRPC_STREAM_H_
+#define GRADKV_SERVER_IO_GRPC_STREAM_H_
+
+// The life cycle of a bidirectional gRPC stream, for both its ends. Every reaction is passed to the
+// event loop, where all the state lives.
+
+#include <grpcpp/client_context.h>
+#include <grpcpp/support/client_callback.h>
+#include <grpcpp/support/server_callback.h>
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "gradkv/v1/peer.pb.h"
+#include "proto/channel.h"
+#include "server/io/event_loop.h"
+#include "server/io/stream.h"
+
+namespace gradkv {
+
+// Whether `next` could be folded into `last`, which is still waiting to be written.
+template <typename Message>
+bool Coalesce(Message& /*last*/, Message& /*next*/) {
+  return false;
+}
+
+// Small chunks share a frame.
+inline bool Coalesce(v1::peer::Frame& last, v1::peer::Frame& next) {
+  if (last.messages_size() >= 64 || last.ByteSizeLong() + next.ByteSizeLong() > (256 << 10)) {
+    return false;
+  }
+  for (v1::peer::Message& message : *next.mutable_messages()) {
+    *last.add_messages() = std::move(message);
+  }
+  return true;
+}
+
+// Only the newest state matters.
+inline bool Coalesce(v1::peer::ClusterState& last, v1::peer::ClusterState& next) {
+  last = std::move(next);
+  return true;
+}
+
+template <typename Reactor, typename In, typename Out>
+class GrpcStream : public Reactor, public Sender<Out> {
+ public:
+  void Send(Out message) final {
+    if (closing_ || ended_) return;
+    if (queue_.size() > 1 && Coalesce(queue_.back(), message)) return;
+    queue_.push_back(std::move(message));
+    if (queue_.size() == 1) this->StartWrite(&queue_.front());
+  }
+
+  void Close(const absl::Status& status) override {
+    if (closing_ || ended_) return;
+    closing_ = status;
+    if (queue_.empty()) EndWrites(status);
+  }
+
+  void OnReadDone(bool ok) final {
+    loop_.Run([this, ok] {
+      if (!ok || ended_) return OnReadsEnded();
+      In message = std::exchange(incoming_, {});
+      this->StartRead(&incoming_);
+      receiver_.on_message(std::move(message));
+    });
+  }
+
+  void OnWriteDone(bool ok) final {
+    loop_.Run([this, ok] {
+      queue_.pop_front();
+      if (!ok || ended_) queue_.clear();
+      if (!queue_.empty()) {
+        this->StartWrite(&queue_.front());
+      } else if (closing_ && !ended_) {
+        EndWrites(*closing_);
+      }
+    });
+  }
+
+ protected:
+  explicit GrpcStream(EventLoop& loop) : loop_(loop), hold_(loop.Hold()) {}
+
+  virtual void EndWrites(const absl::Status& status) = 0;
+  virtual void OnReadsEnded() = 0;
+
+  void Listen(Receiver<In> receiver) {
+    receiver_ = std::move(receiver);
+    if (ended_) return OnReadsEnded();
+    this->StartRead(&incoming_);
+  }
+
+  void TellReceiver(const absl::Status& status) { std::exchange(receiver_, {}).on_end(status); }
+
+  // gRPC is done with the stream, which may be destroyed by this.
+  void Release() {
+    hold_.reset();
+    std::exchange(self_, nullptr);
+  }
+
+  EventLoop& loop_;
+  std::shared_ptr<GrpcStream> self_;
+  bool ended_ = false;  // No operation may be started.
+
+ private:
+  std::shared_ptr<void> hold_;
+  Receiver<In> receiver_;
+  In incoming_;
+  std::deque<Out> queue_;  // The first is being written.
+  std::optional<absl::Status> closing_;
+};
+
+template <typename In, typename Out>
+class ServerStream final : public GrpcStream<grpc::ServerBidiReactor<In, Out>, In, Out> {
+ public:
+  using Accept = absl::AnyInvocable<Receiver<In>(SenderPtr<Out>) &&>;
+
+  // For a handler to return. `accept` runs on the loop, unless there is a `refusal`.
+  static grpc::ServerBidiReactor<In, Out>* Start(EventLoop& loop, absl::Status refusal,
+                                                 Accept accept) {
+    const auto stream = std::make_shared<ServerStream>(loop);
+    stream->self_ = stream;
+    loop.Run([stream, refusal = std::move(refusal), accept = std::move(accept)]() mutable {
+      if (!refusal.ok()) return stream->Close(refusal);
+      stream->Listen(std::move(accept)(stream));
+    });
+    return stream.get();
+  }
+
+  explicit ServerStream(EventLoop& loop) : ServerStream::GrpcStream(loop) {}
+
+  void OnDone() override {
+    this->loop_.Run([this] { this->Release(); });
+  }
+
+ private:
+  void EndWrites(const absl::Status& status) override {
+    this->ended_ = true;
+    this->Finish(ToGrpc(status));
+  }
+
+  void OnReadsEnded() override { this->TellReceiver(absl::OkStatus()); }
+};
+
+template <typename Out, typename In>
+class ClientStream final : public GrpcStream<grpc::ClientBidiReactor<Out, In>, In, Out> {
+ public:
+  // On the loop. `bind` hands the context and the reactor to a stub's method.
+  static SenderPtr<Out> Start(EventLoop& loop, Receiver<In> receiver, const auto& bind) {
+    const auto stream = std::make_shared<ClientStream>(loop);
+    stream->self_ = stream;
+    bind(stream->context_, stream.get());
+    stream->AddHold();  // Operations are started outside reactions.
+    stream->Listen(std::move(receiver));
+    stream->StartCall();
+    return stream;
+  }
+
+  explicit ClientStream(EventLoop& loop) : ClientStream::GrpcStream(loop) {}
+
+  void Close(const absl::Status& status) override {
+    if (status.ok()) return ClientStream::GrpcStream::Close(status);
+    context_.TryCancel();
+  }
+
+  void OnDone(const grpc::Status& status) override {
+    this->loop_.Run([this, status = FromGrpc(status)] {
+      this->TellReceiver(status);
+      this->Release();
+    });
+  }
+
+ private:
+  void EndWrites(const absl::Status& /*status*/) override { this->StartWritesDone(); }
+
+  void OnReadsEnded() override {
+    this->ended_ = true;
+    this->RemoveHold();
+  }
+
+  grpc::ClientContext context_;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_IO_GRPC_STREAM_H_

@@ -1,0 +1,131 @@
+#include "server/job.h"
+
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "server/protocol/wording.h"
+
+namespace gradkv {
+namespace {
+
+// How late a timeout may be noticed. A job with no pending call does not tick.
+constexpr absl::Duration kTick = absl::Milliseconds(100);
+
+}  // namespace
+
+Job::Job(const Machinery& machinery, View view, HostId self, std::shared_ptr<Store> store,
+         std::function<void()> changed)
+    : machinery_(machinery),
+      self_(self),
+      store_(std::move(store)),
+      changed_(std::move(changed)),
+      protocol_(std::move(view), self, *store_, machinery.budget, machinery.progress_timeout) {}
+
+void Job::Start() {
+  std::vector<int> local_ranks;
+  for (const peer::Worker& worker : view().host(self_).workers()) {
+    local_ranks.push_back(worker.has_local_rank() ? worker.local_rank()
+                                                  : static_cast<int>(local_ranks.size()));
+  }
+  if (!local_ranks.empty()) {
+    absl::StatusOr<std::unique_ptr<LocalReducer>> reducer =
+        machinery_.back_end.ForWorkers(local_ranks);
+    if (!reducer.ok()) return Fail(WithContext(view().Describe(self_), reducer.status()));
+    reducer_ = *std::move(reducer);
+  }
+  const std::shared_ptr<Job> job = shared_from_this();
+  links_.Open(view(), self_, machinery_.dialer,
+              {.lost =
+                   [job](HostId host, std::string_view why) {
+                     job->Perform(job->protocol_.OnHostLost(host, why, SteadyNow()));
+                   },
+               .failed = [job](const absl::Status& cause) { job->Fail(cause); },
+               .closed = [job] { job->machinery_.loop.Run(job->changed_); }});
+  Perform(protocol_.OnTick(SteadyNow()));  // It may have failed from the start.
+}
+
+void Job::Submit(Call call, Answer answer) {
+  call.id = ++last_call_;
+  answers_[call.id] = std::move(answer);
+  Perform(protocol_.OnCall(std::move(call), SteadyNow()));
+}
+
+void Job::OnWorkerLost(Rank rank, std::string_view why) {
+  Perform(protocol_.OnWorkerLost(rank, why, SteadyNow()));
+}
+
+void Job::Fail(const absl::Status& cause) { Perform(protocol_.OnFailure(cause, SteadyNow())); }
+
+void Job::Abandon(std::string_view why) { Perform(protocol_.OnHostLost(self_, why, SteadyNow())); }
+
+void Job::AddInbound(SenderPtr<v1::Error> link) {
+  if (!failure().ok()) return ReportFailure(*link, failure());
+  links_.AddInbound(std::move(link));
+}
+
+void Job::OnFrame(HostId from, peer::Frame frame) {
+  for (peer::Message& message : *frame.mutable_messages()) {
+    bytes_received_ += message.data().size();
+    Perform(protocol_.OnMessage(from, std::move(message), SteadyNow()));
+  }
+}
+
+void Job::Perform(Actions actions) {
+  const std::shared_ptr<Job> keep = shared_from_this();  // An answer may drop the last reference.
+  for (Actions::Send& send : actions.sends) links_.Send(send.to, std::move(send.message));
+  for (Actions::Task& task : actions.tasks) StartTask(std::move(task));
+  for (Actions::Answer& answer : actions.answers) {
+    std::move(answers_.extract(answer.call).mapped())(std::move(answer.reply));
+  }
+  if (over() || !failure().ok()) links_.Close(failure());
+  if (over() && !std::exchange(reported_over_, true)) machinery_.loop.Run(changed_);
+  if (!answers_.empty()) TickSoon();
+}
+
+void Job::StartTask(Actions::Task task) {
+  EventLoop& loop = machinery_.loop;
+  auto report = [job = shared_from_this(), id = task.id](const absl::Status& status = {}) {
+    job->Perform(job->protocol_.OnTaskDone(id, status, SteadyNow()));
+  };
+  if (auto* computation = std::get_if<Actions::Computation>(&task.work)) {
+    return loop.Offload(computation->bytes, std::move(computation->run), std::move(report));
+  }
+  reducer_->Run(
+      std::get<LocalPass>(std::move(task.work)),
+      [&loop, hold = loop.Hold(), report = std::move(report)](absl::Status status) mutable {
+        loop.Run([report = std::move(report), status = std::move(status)] { report(status); });
+      });
+}
+
+void Job::TickSoon() {
+  if (std::exchange(ticking_, true)) return;
+  machinery_.loop.After(kTick, [weak = weak_from_this()] {
+    if (const std::shared_ptr<Job> job = weak.lock()) {
+      job->ticking_ = false;
+      job->Perform(job->protocol_.OnTick(SteadyNow()));
+    }
+  });
+}
+
+bool Job::IsConnected(Rank rank) const {
+  return failure().ok() && view().Contains(rank) && view().HostOf(rank) == self_ &&
+         !protocol_.HasClosed(rank);
+}
+
+v1::JobStatus Job::Describe() const {
+  v1::JobStatus status;
+  status.set_name(view().proto().job());
+  status.set_state(failure().ok() ? v1::JobStatus::STATE_RUNNING : v1::JobStatus::STATE_FAILED);
+  status.set_detail(failure().message());
+  status.set_world_size(view().world_size());
+  for (const Rank rank : view().RanksOn(self_)) status.add_local_ranks(Number(rank));
+  status.set_owned_share(view().host(self_).share());
+  status.set_keys(store_->size());
+  status.set_rounds(protocol_.completed_rounds());
+  status.set_bytes_sent(links_.bytes_sent());
+  status.set_bytes_received(bytes_received_);
+  return status;
+}
+
+}  // namespace gradkv

@@ -1,0 +1,83 @@
+#ifndef GRADKV_SERVER_JOB_H_
+#define GRADKV_SERVER_JOB_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/any_invocable.h"
+#include "server/exchange/peer_links.h"
+#include "server/io/event_loop.h"
+#include "server/local/local_back_end.h"
+#include "server/protocol/job_protocol.h"
+
+namespace gradkv {
+
+// What a daemon's jobs share. It outlives them.
+struct Machinery {
+  EventLoop& loop;
+  Dialer& dialer;
+  LocalBackEnd& back_end;
+  MemoryBudget& budget;
+  absl::Duration progress_timeout;
+};
+
+// One run of a job on this daemon: gives its JobProtocol a clock, threads and a network. On the
+// event loop.
+class Job : public std::enable_shared_from_this<Job> {
+ public:
+  using Answer = absl::AnyInvocable<void(v1::Reply) &&>;
+
+  // `changed` runs, as an event of its own, when the job is over and when its links have closed.
+  Job(const Machinery& machinery, View view, HostId self, std::shared_ptr<Store> store,
+      std::function<void()> changed);
+
+  void Start();
+
+  // `answer` runs once, perhaps before this returns.
+  void Submit(Call call, Answer answer);
+
+  void OnWorkerLost(Rank rank, std::string_view why);
+  void Fail(const absl::Status& cause);
+  void Abandon(std::string_view why);  // Fails the job as if this daemon were lost.
+
+  void AddInbound(SenderPtr<v1::Error> link);
+  void OnFrame(HostId from, peer::Frame frame);
+
+  const View& view() const { return protocol_.view(); }
+  const std::shared_ptr<Store>& store() const { return store_; }
+  const absl::Status& failure() const { return protocol_.failure(); }
+  bool is_helper() const { return view().RanksOn(self_).empty(); }
+  bool over() const { return protocol_.over(); }
+  bool has_open_links() const { return links_.open(); }
+
+  // Whether a worker on this daemon is using the rank.
+  bool IsConnected(Rank rank) const;
+
+  v1::JobStatus Describe() const;
+
+ private:
+  void Perform(Actions actions);
+  void StartTask(Actions::Task task);
+  void TickSoon();
+
+  const Machinery machinery_;
+  const HostId self_;
+  const std::shared_ptr<Store> store_;
+  const std::function<void()> changed_;
+  JobProtocol protocol_;
+  PeerLinks links_;
+  std::unique_ptr<LocalReducer> reducer_;
+
+  absl::flat_hash_map<uint64_t, Answer> answers_;
+  uint64_t last_call_ = 0;
+  uint64_t bytes_received_ = 0;
+  bool ticking_ = false;
+  bool reported_over_ = false;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_JOB_H_

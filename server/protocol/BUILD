@@ -1,0 +1,20 @@
+package(default_visibility = [
+    "//server:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+# No gRPC, thread or clock, so that a seeded simulation can drive it.
+cc_library(
+    name = "protocol",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//proto:convert",
+        "//proto:peer",
+        "//server/batches",
+        "//server/local:pass",
+        "//server/store",
+        "//tensor",
+        "//tensor:kernels",
+    ],
+)

@@ -1,0 +1,95 @@
+#ifndef GRADKV_SERVER_PROTOCOL_CALL_H_
+#define GRADKV_SERVER_PROTOCOL_CALL_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "server/protocol/ids.h"
+#include "server/store/memory_budget.h"
+#include "tensor/buffer.h"
+#include "tensor/spec.h"
+
+namespace gradkv {
+
+enum class Verb : uint8_t {
+  // Rounds of a key.
+  kInit,
+  kPush,
+  kPushPull,
+  kDelete,
+  // Rounds of a collective.
+  kAllReduce,
+  kBarrier,
+  kBroadcast,
+  kGather,
+  // Not rounds.
+  kPull,
+  kListKeys,
+  kGetBatch,
+  kLeave,
+  kClose,
+};
+
+std::string_view Name(Verb verb);
+
+// A client's request, checked for all that needs no knowledge of the job.
+struct Call {
+  bool is_round() const { return verb <= Verb::kGather; }
+  peer::Header::Space space() const;
+
+  std::string Describe() const;  // push of "w", round 212
+
+  uint64_t id = 0;  // Unique in the job on this daemon.
+  Verb verb = Verb::kPull;
+  Rank rank{-1};  // -1 for a reader.
+  std::string name;
+  TensorSpec tensor{DType::kFloat32, {0}};
+  bool has_tensor = false;
+  UpdateRule rule;  // For an all-reduce, only `reduce`.
+  double weight = 1;
+  Rank root{0};
+  v1::GetBatch batch;
+  absl::Duration timeout;
+
+  // Both have the tensor's size. They are lent until the call is answered.
+  Buffer input;                  // Empty if the weight is 0.
+  std::optional<Buffer> output;  // For a push_pull or all_reduce.
+  Reservation reservation;       // For `input`, where nothing else covers it.
+
+  // The protocol's own notes.
+  std::optional<RoundId> round;  // That it waits for.
+  absl::Time deadline = absl::InfiniteFuture();
+  bool overdue = false;
+};
+
+using CallPtr = std::shared_ptr<Call>;
+
+// What all the workers in an exchange must agree on.
+struct Signature {
+  static Signature Of(const Call& call);
+  static absl::StatusOr<Signature> Parse(const peer::Signature& proto);
+
+  peer::Signature ToProto() const;
+  std::string ToString() const;  // all_reduce(float32[4], mean)
+  bool operator==(const Signature&) const = default;
+
+  peer::Operation operation = peer::OPERATION_BARRIER;
+  TensorSpec tensor{DType::kFloat32, {0}};  // What moves in this exchange.
+  Reduce reduce = Reduce::kSum;
+  Rank root{0};
+};
+
+class View;
+
+// The error that ends a job in which two workers made different calls in one round.
+absl::Status Disagreement(const View& view, const RoundId& id, Rank rank,
+                          const Signature& signature, Rank other_rank,
+                          const Signature& other_signature);
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_PROTOCOL_CALL_H_

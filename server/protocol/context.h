@@ -1,0 +1,78 @@
+#ifndef GRADKV_SERVER_PROTOCOL_CONTEXT_H_
+#define GRADKV_SERVER_PROTOCOL_CONTEXT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "server/protocol/actions.h"
+#include "server/protocol/departures.h"
+#include "server/protocol/pending_calls.h"
+#include "server/protocol/view.h"
+#include "server/store/memory_budget.h"
+
+namespace gradkv {
+
+// What the parts of one daemon's JobProtocol share, and their only way to act. Nothing here calls
+// back before it returns.
+class Context {
+ public:
+  using Then = absl::AnyInvocable<void() &&>;
+
+  Context(View view, HostId self, MemoryBudget& budget);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  const View& view() const { return view_; }
+  HostId self() const { return self_; }
+  std::span<const Rank> local_ranks() const { return view_.RanksOn(self_); }
+  MemoryBudget& budget() { return budget_; }
+  Departures& departures() { return departures_; }
+  const Departures& departures() const { return departures_; }
+  PendingCalls& calls() { return calls_; }
+
+  // With its whole header.
+  peer::Message NewMessage(const RoundId& id = {}) const;
+
+  // This host may be among the receivers.
+  void Send(HostId to, peer::Message message);
+  void Send(std::span<const HostId> to, const peer::Message& message);
+
+  // `then` runs after the work, unless the job has failed. Either way it lives until the work is
+  // done, so it is what keeps the work's memory alive.
+  void Compute(size_t bytes, absl::AnyInvocable<void() &&> work, Then then);
+  void Pass(LocalPass pass, Then then);
+
+  // Ends the job. The first cause counts.
+  void Fail(const absl::Status& cause) { failure_.Update(cause); }
+  void FailOnMalformed(HostId from, std::string_view what);
+  const absl::Status& failure() const { return failure_; }
+
+  // For JobProtocol alone.
+  std::optional<peer::Message> TakeOwnMessage();
+  void FinishTask(uint64_t id);
+  bool has_tasks() const { return !tasks_.empty(); }
+  Actions TakeActions();
+
+ private:
+  const View view_;
+  const HostId self_;
+  MemoryBudget& budget_;
+  Departures departures_;
+  Actions actions_;
+  PendingCalls calls_;
+  std::deque<peer::Message> own_messages_;
+  absl::flat_hash_map<uint64_t, Then> tasks_;
+  uint64_t last_task_ = 0;
+  absl::Status failure_;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_PROTOCOL_CONTEXT_H_

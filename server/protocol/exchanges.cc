@@ -1,0 +1,173 @@
+#include "server/protocol/exchanges.h"
+
+#include <string_view>
+#include <utility>
+
+#include "absl/log/check.h"
+
+namespace gradkv {
+namespace {
+
+// Local reductions in flight for one exchange. Enough to keep every thread or tree busy; few enough
+// that totals, and other keys, do not queue behind the whole tensor.
+constexpr size_t kWindow = 16;
+
+}  // namespace
+
+struct Exchanges::Exchange {
+  Exchange(ExchangePlan plan, Done done, const View& view)
+      : plan(std::move(plan)),
+        done(std::move(done)),
+        layout(view.Layout(this->plan.id.name, this->plan.signature.tensor.bytes())),
+        answered(layout.count()),
+        unfinished(layout.count()) {
+    for (const ExchangePlan::Input& input : this->plan.inputs) local_weight += input.weight;
+    alone = view.hosts().size() == 1 && local_weight > 0 && layout.size(0) > 0;
+    if (alone) outcome = {this->plan.signature.operation, local_weight};
+  }
+
+  LocalPass NewPass(size_t chunk) const {
+    return {.dtype = plan.signature.tensor.dtype,
+            .bytes = layout.size(chunk),
+            .chunk = chunk,
+            .chunk_count = layout.count(),
+            .reduce = plan.signature.reduce};
+  }
+
+  void AddDestinations(LocalPass& pass) const {
+    const size_t offset = layout.offset(pass.chunk);
+    for (const ExchangePlan::Output& output : plan.outputs) {
+      pass.outputs.push_back({output.worker, output.data.data() + offset});
+    }
+    if (plan.copy) pass.result = plan.copy->data() + offset;
+  }
+
+  // The key's newest bytes, without pinning them, which would make the next update copy.
+  absl::Cord KeyChunk(size_t chunk) const {
+    const auto* first = reinterpret_cast<const char*>(plan.key->newest()) + layout.offset(chunk);
+    return absl::MakeCordFromExternal(std::string_view(first, layout.size(chunk)), [] {});
+  }
+
+  const ExchangePlan plan;
+  Done done;
+  const ChunkLayout layout;
+  double local_weight = 0;
+  bool alone = false;  // The local reduction is already the total.
+
+  size_t next_chunk = 0;
+  size_t reducing = 0;
+  std::vector<bool> answered;
+  size_t unfinished;
+  std::optional<StoredKey::Update> update;
+  ExchangeOutcome outcome;
+};
+
+void Exchanges::Begin(ExchangePlan plan, Done done) {
+  const auto exchange =
+      std::make_shared<Exchange>(std::move(plan), std::move(done), context_.view());
+  CHECK(open_.emplace(exchange->plan.id, exchange).second);
+  ReduceChunks(exchange);
+}
+
+void Exchanges::ReduceChunks(const Ptr& exchange) {
+  while (exchange->next_chunk < exchange->layout.count() && exchange->reducing < kWindow) {
+    ReduceChunk(exchange, exchange->next_chunk++);
+  }
+}
+
+void Exchanges::ReduceChunk(const Ptr& exchange, size_t chunk) {
+  const ExchangePlan& plan = exchange->plan;
+  const size_t offset = exchange->layout.offset(chunk);
+  const size_t bytes = exchange->layout.size(chunk);
+  if (plan.inputs.empty() || bytes == 0) return Forward(exchange, chunk, {});
+  const bool up_and_down = exchange->alone && !plan.key;
+  if (plan.inputs.size() == 1 && !up_and_down) {
+    // The worker's buffer is sent as it is. Nothing overwrites it before its total is known.
+    return Forward(exchange, chunk, plan.inputs[0].data.Slice(offset, bytes).Lend());
+  }
+
+  LocalPass pass = exchange->NewPass(chunk);
+  for (const ExchangePlan::Input& input : plan.inputs) {
+    pass.inputs.push_back({input.worker, input.data.data() + offset, input.weight});
+  }
+  std::optional<Buffer> partial;
+  if (up_and_down) {
+    exchange->AddDestinations(pass);
+  } else {
+    partial = Buffer::Allocate(bytes);
+    pass.result = partial->data();
+  }
+  ++exchange->reducing;
+  context_.Pass(std::move(pass), [this, exchange, chunk, partial = std::move(partial)] {
+    --exchange->reducing;
+    partial ? Forward(exchange, chunk, partial->Lend()) : FinishChunk(exchange);
+    ReduceChunks(exchange);
+  });
+}
+
+void Exchanges::Forward(const Ptr& exchange, size_t chunk, absl::Cord partial) {
+  if (exchange->alone) return Apply(exchange, chunk, std::move(partial));
+  const ExchangePlan& plan = exchange->plan;
+  peer::Message message = context_.NewMessage(plan.id);
+  message.set_data(std::move(partial));
+  peer::Partial& body = *message.mutable_partial();
+  body.set_chunk(chunk);
+  *body.mutable_signature() = plan.signature.ToProto();
+  body.set_rank(Number(plan.witness));
+  body.set_weight(exchange->local_weight);
+  body.set_passive(plan.passive);
+  body.mutable_shapes()->Add(plan.shapes.begin(), plan.shapes.end());
+  context_.Send(exchange->layout.owner(chunk), std::move(message));
+}
+
+void Exchanges::OnTotal(HostId from, const peer::Message& message) {
+  const auto found = open_.find(RoundId::Of(message.header()));
+  const peer::Total& total = message.total();
+  const size_t chunk = total.chunk();
+  if (found == open_.end() || chunk >= found->second->next_chunk ||
+      found->second->answered[chunk]) {
+    return context_.FailOnMalformed(from, "total");
+  }
+  const Ptr exchange = found->second;
+  exchange->answered[chunk] = true;
+  exchange->outcome = {
+      total.operation(), total.weight(), {total.shapes().begin(), total.shapes().end()}};
+  if (total.operation() == peer::OPERATION_DELETE) {
+    exchange->unfinished = 1;  // A passive host expected a push, with all its chunks.
+    return FinishChunk(exchange);
+  }
+  if (message.data().size() != (total.weight() > 0 ? exchange->layout.size(chunk) : 0)) {
+    return context_.FailOnMalformed(from, "total");
+  }
+  Apply(exchange, chunk, message.data());
+}
+
+// `total` is empty if the round's weight is 0.
+void Exchanges::Apply(const Ptr& exchange, size_t chunk, absl::Cord total) {
+  if (!exchange->plan.key) return Deliver(exchange, chunk, std::move(total));
+  if (total.empty()) return Deliver(exchange, chunk, exchange->KeyChunk(chunk));
+  if (!exchange->update) exchange->update = exchange->plan.key->BeginUpdate();
+  context_.Compute(
+      exchange->layout.size(chunk),
+      [update = *exchange->update, offset = exchange->layout.offset(chunk),
+       total = std::move(total)] { update.Apply(offset, total); },
+      [this, exchange, chunk] { Deliver(exchange, chunk, exchange->KeyChunk(chunk)); });
+}
+
+void Exchanges::Deliver(const Ptr& exchange, size_t chunk, absl::Cord value) {
+  LocalPass pass = exchange->NewPass(chunk);
+  exchange->AddDestinations(pass);
+  if (pass.bytes == 0 || (pass.outputs.empty() && pass.result == nullptr)) {
+    return FinishChunk(exchange);
+  }
+  pass.source = std::move(value);
+  context_.Pass(std::move(pass), [this, exchange] { FinishChunk(exchange); });
+}
+
+void Exchanges::FinishChunk(const Ptr& exchange) {
+  if (--exchange->unfinished > 0) return;
+  open_.erase(exchange->plan.id);
+  std::move(exchange->done)(exchange->outcome);
+}
+
+}  // namespace gradkv

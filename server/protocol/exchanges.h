@@ -1,0 +1,81 @@
+#ifndef GRADKV_SERVER_PROTOCOL_EXCHANGES_H_
+#define GRADKV_SERVER_PROTOCOL_EXCHANGES_H_
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/any_invocable.h"
+#include "server/protocol/call.h"
+#include "server/protocol/context.h"
+#include "server/store/stored_key.h"
+
+namespace gradkv {
+
+// This host's part in one reduction among the hosts. With the default, empty tensor it is only a
+// meeting: it ends when all hosts have begun it, and tells each the others' `shapes`.
+struct ExchangePlan {
+  struct Input {
+    int worker;  // Its place on this host.
+    Buffer data;
+    double weight;  // Above 0.
+  };
+  struct Output {
+    int worker;
+    Buffer data;
+  };
+
+  RoundId id;
+  Signature signature;
+  Rank witness{};  // A local rank, to name if the hosts disagree.
+  bool passive = false;
+  std::vector<Input> inputs;
+  std::vector<peer::RankTensor> shapes;
+
+  // Where the totals go. If there is a key they update it, and the outputs get its new value.
+  std::shared_ptr<StoredKey> key;
+  std::vector<Output> outputs;
+  std::optional<Buffer> copy;
+};
+
+struct ExchangeOutcome {
+  peer::Operation operation = peer::OPERATION_UNSPECIFIED;  // News only to a passive host.
+  double weight = 0;
+  std::vector<peer::RankTensor> shapes;
+};
+
+// The worker hosts' side of every exchange. Each chunk goes through these stages by itself:
+//
+//   reduce the local inputs -> partial to its owner -> total back -> update the key -> outputs
+class Exchanges {
+ public:
+  using Done = absl::AnyInvocable<void(const ExchangeOutcome&) &&>;
+
+  explicit Exchanges(Context& context) : context_(context) {}
+
+  // `done` runs in a later event, and not at all if the job fails. The caller finishes the key's
+  // round.
+  void Begin(ExchangePlan plan, Done done);
+
+  void OnTotal(HostId from, const peer::Message& message);
+
+ private:
+  struct Exchange;
+  using Ptr = std::shared_ptr<Exchange>;
+
+  void ReduceChunks(const Ptr& exchange);
+  void ReduceChunk(const Ptr& exchange, size_t chunk);
+  void Forward(const Ptr& exchange, size_t chunk, absl::Cord partial);
+  void Apply(const Ptr& exchange, size_t chunk, absl::Cord total);
+  void Deliver(const Ptr& exchange, size_t chunk, absl::Cord value);
+  void FinishChunk(const Ptr& exchange);
+
+  Context& context_;
+  absl::flat_hash_map<RoundId, Ptr> open_;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_PROTOCOL_EXCHANGES_H_

@@ -1,0 +1,98 @@
+#ifndef GRADKV_SERVER_PROTOCOL_JOB_PROTOCOL_H_
+#define GRADKV_SERVER_PROTOCOL_JOB_PROTOCOL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "server/protocol/actions.h"
+#include "server/protocol/batch_feed.h"
+#include "server/protocol/call.h"
+#include "server/protocol/chunk_sums.h"
+#include "server/protocol/collectives.h"
+#include "server/protocol/context.h"
+#include "server/protocol/dealer.h"
+#include "server/protocol/exchanges.h"
+#include "server/protocol/gathers.h"
+#include "server/protocol/key_creation.h"
+#include "server/protocol/key_rounds.h"
+#include "server/protocol/round_memory.h"
+#include "server/protocol/watchdog.h"
+
+namespace gradkv {
+
+// One daemon's part in one run of a fixed job: events in, actions out. It has no thread, clock or
+// socket. Messages may arrive in any order, but each exactly once. Not thread-safe.
+class JobProtocol {
+ public:
+  // `store` may hold the keys of a kept run. It and `budget` outlive the protocol, and the
+  // protocol outlives its tasks.
+  JobProtocol(View view, HostId self, Store& store, MemoryBudget& budget,
+              absl::Duration progress_timeout);
+
+  // The call's id is above 0, and its rank is this host's or a reader's. A timeout of 0 means the
+  // progress timeout.
+  Actions OnCall(Call call, absl::Time now);
+  Actions OnMessage(HostId from, peer::Message message, absl::Time now);
+  Actions OnTaskDone(uint64_t task, const absl::Status& status, absl::Time now);
+  Actions OnTick(absl::Time now);  // Looks for overdue calls.
+
+  Actions OnWorkerLost(Rank rank, std::string_view why, absl::Time now);
+  Actions OnHostLost(HostId host, std::string_view why, absl::Time now);
+  Actions OnFailure(const absl::Status& cause, absl::Time now);  // Such as another daemon's.
+
+  // Not OK from the moment the job fails. The caller must pass it on to the other daemons.
+  const absl::Status& failure() const { return context_.failure(); }
+
+  // The run has finished or failed, and no task is left. Calls are still answered.
+  bool over() const { return (finished_ || !failure().ok()) && !context_.has_tasks(); }
+
+  const View& view() const { return context_.view(); }
+  bool HasClosed(Rank rank) const { return context_.departures().closed(rank); }
+  uint64_t completed_rounds() const { return key_rounds_.completed() + collectives_.completed(); }
+
+ private:
+  void Dispatch(const CallPtr& call);
+  void Receive(HostId from, peer::Message message, absl::Time now);
+  Actions Settle(absl::Time now);
+  void RefuseAfterFailure(Call& call);
+
+  std::optional<RoundId> CurrentRound(peer::Header::Space space, const std::string& name) const;
+  bool IsAbsent(const RoundId& id, Rank rank) const;
+
+  bool DepartFlushedRanks();
+  void Depart(Rank rank, bool left, bool closed);
+  void OnDeparture(HostId from, const peer::Departure& departure);
+  bool ReportFinished();
+
+  Store& store_;
+  const absl::Duration progress_timeout_;
+  Context context_;
+  RoundMemory memory_{context_};
+  ChunkSums sums_{context_, memory_};
+  Exchanges exchanges_{context_};
+  KeyRounds key_rounds_;
+  KeyCreation key_creation_{context_, store_, exchanges_, memory_, key_rounds_};
+  Gathers gathers_{context_};
+  Collectives collectives_{context_, exchanges_, gathers_, memory_};
+  Watchdog watchdog_;
+  Dealer dealer_{context_};
+  BatchFeed feed_{context_};
+
+  std::vector<CallPtr> departing_;  // Leaves and closes that wait for their rank's other calls.
+  uint64_t key_rounds_elsewhere_ = 0;
+  bool needs_nothing_ = false;  // All ranks have closed, and this host's replica is complete.
+  std::set<HostId> finished_hosts_;
+  bool finished_ = false;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_PROTOCOL_JOB_PROTOCOL_H_

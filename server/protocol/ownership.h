@@ -1,0 +1,46 @@
+#ifndef GRADKV_SERVER_PROTOCOL_OWNERSHIP_H_
+#define GRADKV_SERVER_PROTOCOL_OWNERSHIP_H_
+
+// Who sums which part of a tensor. Every daemon works this out alone and gets the same answer.
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "server/protocol/ids.h"
+
+namespace gradkv {
+
+// The part of each tensor that each daemon should own so that an all-reduce takes the least time,
+// given NIC speeds above 0. The result has the worker hosts, then the helpers, and sums to 1.
+//
+// With n worker hosts and a tensor of M bytes, a worker host that owns s of it moves
+// M·(1 + (n - 2)·s) bytes each way, and a helper M·n·s.
+std::vector<double> OwnerShares(std::span<const double> worker_hosts,
+                                std::span<const double> helpers);
+
+// A tensor cut into equal chunks, whose owners interleave in proportion to their shares.
+class ChunkLayout {
+ public:
+  // `chunk_bytes` is a multiple of 8. Even an empty tensor has one chunk, and chunk 0's owner
+  // depends on the shares and the name alone.
+  ChunkLayout(std::span<const double> shares, std::string_view name, size_t bytes,
+              size_t chunk_bytes);
+
+  size_t count() const { return owners_.size(); }
+  HostId owner(size_t chunk) const { return owners_[chunk]; }
+  size_t offset(size_t chunk) const { return chunk * stride_; }
+  size_t size(size_t chunk) const;
+
+  size_t BytesOwnedBy(HostId host) const;
+
+ private:
+  size_t bytes_;
+  size_t stride_;
+  std::vector<HostId> owners_;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_PROTOCOL_OWNERSHIP_H_

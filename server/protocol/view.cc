@@ -1,0 +1,77 @@
+#include "server/protocol/view.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/protocol/wording.h"
+
+namespace gradkv {
+
+absl::StatusOr<View> View::Parse(peer::View proto) {
+  const auto malformed = [&proto](std::string_view why) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the view of job ", Quote(proto.job()), " is malformed: ", why));
+  };
+  if (proto.chunk_bytes() == 0 || proto.chunk_bytes() % 8 != 0 ||
+      proto.chunk_bytes() > kMaxChunkBytes) {
+    return malformed("its chunk size");
+  }
+  constexpr HostId kNobody{UINT32_MAX};
+  View view;
+  for (const peer::View::Host& host : proto.hosts()) {
+    view.host_of_.resize(view.host_of_.size() + host.workers_size(), kNobody);
+  }
+  for (const peer::View::Host& host : proto.hosts()) {
+    const auto id = static_cast<HostId>(view.hosts_.size());
+    std::vector<Rank>& ranks = view.ranks_on_.emplace_back();
+    for (const peer::Worker& worker : host.workers()) {
+      const Rank rank{worker.rank()};
+      if (!view.Contains(rank) || view.HostOf(rank) != kNobody) return malformed("its ranks");
+      view.host_of_[worker.rank()] = id;
+      ranks.push_back(rank);
+    }
+    if (!std::ranges::is_sorted(ranks)) return malformed("the order of its ranks");
+    if (!ranks.empty() && view.worker_host_count_++ != Number(id)) {
+      return malformed("the order of its hosts");
+    }
+    if (!(host.share() >= 0)) return malformed("a share");
+    view.hosts_.push_back(id);
+    view.shares_.push_back(host.share());
+  }
+  if (view.world_size() == 0) return malformed("it has no workers");
+  if (std::abs(std::accumulate(view.shares_.begin(), view.shares_.end(), -1.0)) > 1e-6) {
+    return malformed("its shares");
+  }
+  view.proto_ = std::move(proto);
+  return view;
+}
+
+std::optional<HostId> View::FindDaemon(uint64_t daemon) const {
+  for (const HostId id : hosts_) {
+    if (host(id).daemon().id() == daemon) return id;
+  }
+  return std::nullopt;
+}
+
+int View::PlaceOnHost(Rank rank) const {
+  const std::span<const Rank> ranks = RanksOn(HostOf(rank));
+  return static_cast<int>(std::ranges::lower_bound(ranks, rank) - ranks.begin());
+}
+
+std::string View::Describe(Rank rank) const {
+  return absl::StrCat(rank, " (host ", host(HostOf(rank)).daemon().host(), ")");
+}
+
+std::string View::Describe(HostId id) const {
+  const v1::DaemonInfo& daemon = host(id).daemon();
+  const bool helper = RanksOn(id).empty();
+  std::string text = absl::StrCat(helper ? "the helper" : "the", " daemon on ", daemon.host());
+  if (!daemon.address().empty()) absl::StrAppend(&text, " (", daemon.address(), ")");
+  if (!helper) absl::StrAppend(&text, " with ", ListRanks(RanksOn(id)));
+  return text;
+}
+
+}  // namespace gradkv

@@ -1,0 +1,32 @@
+#include "server/protocol/wording.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace gradkv {
+
+std::string Quote(std::string_view name) {
+  return absl::StrCat("\"", absl::Utf8SafeCEscape(name), "\"");
+}
+
+std::string ListRanks(std::span<const Rank> ranks) {
+  std::string text = absl::StrJoin(ranks.first(std::min(ranks.size(), kRanksListed)), ", ");
+  if (ranks.size() > kRanksListed) {
+    absl::StrAppend(&text, " and ", ranks.size() - kRanksListed, " more");
+  }
+  return text;
+}
+
+std::string InSeconds(absl::Duration duration) {
+  return absl::StrCat(std::round(absl::ToDoubleSeconds(duration) * 100) / 100, " s");
+}
+
+absl::Status WithContext(std::string_view context, const absl::Status& status) {
+  return {status.code(), absl::StrCat(context, ": ", status.message())};
+}
+
+}  // namespace gradkv
