@@ -38,40 +38,39 @@ __device__ void Round(uint32_t sum, uint32_t& to) { to = sum; }
 __device__ void Round(uint64_t sum, uint64_t& to) { to = sum; }
 
 // A misaligned access is a fault on a GPU, so such elements move byte by byte.
-template <typename T>
-__device__ bool Aligned(const std::byte* data) {
-  return reinterpret_cast<uintptr_t>(data) % sizeof(T) == 0;
-}
-
-template <typename T>
+template <typename T, bool kAligned>
 __device__ T Load(const std::byte* data, size_t index) {
-  if (Aligned<T>(data)) return reinterpret_cast<const T*>(data)[index];
   T value;
-  memcpy(&value, data + index * sizeof(T), sizeof(T));
+  if constexpr (kAligned) {
+    value = reinterpret_cast<const T*>(data)[index];
+  } else {
+    memcpy(&value, data + index * sizeof(T), sizeof(T));
+  }
   return value;
 }
 
-template <typename T>
+template <typename T, bool kAligned>
 __device__ void Store(T value, std::byte* data, size_t index) {
-  if (Aligned<T>(data)) {
+  if constexpr (kAligned) {
     reinterpret_cast<T*>(data)[index] = value;
   } else {
     memcpy(data + index * sizeof(T), &value, sizeof(T));
   }
 }
 
-template <typename T>
+template <typename T, bool kAligned>
 __global__ void SumKernel(const CudaSum sum) {
   const size_t stride = size_t{gridDim.x} * blockDim.x;
   for (size_t i = size_t{blockIdx.x} * blockDim.x + threadIdx.x; i < sum.count; i += stride) {
-    auto total = Scale(Load<T>(sum.data[0], i), sum.scales[0]);
+    auto total = Scale(Load<T, kAligned>(sum.data[0], i), sum.scales[0]);
 #pragma unroll
     for (size_t term = 1; term < CudaSum::kMaxTerms; ++term) {
-      if (term < sum.terms) total = Add(total, Scale(Load<T>(sum.data[term], i), sum.scales[term]));
+      if (term == sum.terms) break;
+      total = Add(total, Scale(Load<T, kAligned>(sum.data[term], i), sum.scales[term]));
     }
     T rounded;
     Round(total, rounded);
-    Store(rounded, sum.output, i);
+    Store<T, kAligned>(rounded, sum.output, i);
   }
 }
 
@@ -81,8 +80,11 @@ cudaError_t Launch(CudaSum sum, cudaStream_t stream) {
   constexpr size_t kThreads = 256;
   constexpr size_t kMaxBlocks = 1024;
   const size_t blocks = std::clamp<size_t>((sum.count + kThreads - 1) / kThreads, 1, kMaxBlocks);
+  auto addresses = reinterpret_cast<uintptr_t>(sum.output);
+  for (const std::byte* data : sum.data) addresses |= reinterpret_cast<uintptr_t>(data);
+  const auto kernel = addresses % sizeof(T) == 0 ? SumKernel<T, true> : SumKernel<T, false>;
   void* arguments[] = {&sum};
-  return cudaLaunchKernel(SumKernel<T>, dim3(blocks), dim3(kThreads), arguments, 0, stream);
+  return cudaLaunchKernel(kernel, dim3(blocks), dim3(kThreads), arguments, 0, stream);
 }
 
 }  // namespace
