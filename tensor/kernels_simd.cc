@@ -91,7 +91,7 @@ template <typename Format, typename D>
 HWY_INLINE hn::Vec<D> LoadScaled(D d, Term term, size_t offset) {
   const hn::Vec<D> v = Format::Load(d, term.data + offset);
   if constexpr (std::is_floating_point_v<typename Format::Lane>) {
-    return hn::Mul(v, hn::Set(d, static_cast<typename Format::Lane>(term.scale)));
+    return hn::Mul(v, hn::Set(d, static_cast<Format::Lane>(term.scale)));
   } else {
     return v;
   }

@@ -106,6 +106,7 @@ TEST_P(KernelsTest, CombineCordsReadsPiecesThatSplitElements) {
       const std::vector<Term> terms = RandomTerms(dtype, count, 5);
       Bytes output(count * ElementSize(dtype));
       std::vector<CordTerm> cords;
+      cords.reserve(terms.size());
       for (const Term& term : terms) {
         cords.push_back(
             {reference::Fragment({term.data, output.size()}, longest, random_), term.scale});
