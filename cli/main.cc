@@ -219,7 +219,10 @@ int Main(std::vector<std::string> words) {
     return program.exit(help);
   } catch (const CLI::ParseError& error) {
     const std::string name = chosen() == subcommands.end() ? "" : chosen()->app->get_name() + " ";
-    return Complain(kUsageCode, absl::StrCat(error.what(), " (see `gradkv ", name, "--help`)"));
+    const bool stray = name == "launch " && error.get_name() == "ExtrasError";
+    return Complain(kUsageCode,
+                    absl::StrCat(error.what(), stray ? "; the command goes after --" : "",
+                                 " (see `gradkv ", name, "--help`)"));
   }
   if (chosen() == subcommands.end()) {
     std::cerr << program.help();

@@ -89,7 +89,7 @@ absl::StatusOr<int> RunGuarded(const std::function<int(const std::filesystem::pa
     _exit(body(folder));
   }
   if (child < 0) {
-    const absl::Status failure = absl::ErrnoToStatus(errno, "cannot start a process");
+    absl::Status failure = absl::ErrnoToStatus(errno, "cannot start a process");
     RemoveFolder(folder);
     return failure;
   }

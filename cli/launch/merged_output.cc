@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "cli/launch/poll_until.h"
 
 namespace gradkv::cli {
 namespace {
@@ -24,9 +25,7 @@ constexpr std::string_view kLineEnds = "\r\n";
 
 bool Await(int fd, int16_t event, absl::Time deadline) {
   pollfd wanted{.fd = fd, .events = event};
-  if (deadline == absl::InfiniteFuture()) return poll(&wanted, 1, -1) > 0;
-  const timespec left = absl::ToTimespec(std::max(deadline - absl::Now(), absl::ZeroDuration()));
-  return ppoll(&wanted, 1, &left, nullptr) > 0;
+  return PollUntil({&wanted, 1}, deadline);
 }
 
 absl::Status WriteAll(int fd, std::string_view text) {

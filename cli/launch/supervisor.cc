@@ -4,16 +4,18 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
-#include <algorithm>
 #include <array>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <set>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "cli/launch/guard.h"
+#include "cli/launch/poll_until.h"
 #include "cli/signal_set.h"
 #include "cli/text.h"
 #include "tensor/status_macros.h"
@@ -22,8 +24,9 @@ namespace gradkv::cli {
 namespace {
 
 constexpr absl::Duration kPollInterval = absl::Milliseconds(5);
-constexpr absl::Duration kTimeToReport = absl::Seconds(2);  // From a failure to SIGTERM.
-constexpr absl::Duration kTimeToExit = absl::Seconds(5);    // From SIGTERM to SIGKILL.
+constexpr absl::Duration kTimeToReport = absl::Seconds(2);         // From a failure to SIGTERM.
+constexpr absl::Duration kTimeToExit = absl::Seconds(5);           // From SIGTERM to SIGKILL.
+constexpr absl::Duration kTimeToFollow = absl::Milliseconds(500);  // For a worker's children.
 constexpr absl::Duration kSilentWait = absl::Seconds(3);
 constexpr int kOutputLostCode = 128 + SIGPIPE;
 
@@ -80,6 +83,7 @@ void Supervisor::Say(std::string_view message) {
 
 int Supervisor::Finish() {
   StopWorkers();
+  StopOrphans();
   StopDaemons();
   CleanUp(folder_);
   return DrainOutput();
@@ -93,9 +97,7 @@ void Supervisor::HandleNextEvent(absl::Time deadline) {
   // With no events asked for, poll still reports a pipe that has lost its reader.
   std::array<pollfd, 2> watched = {
       {{.fd = signals_, .events = POLLIN}, {.fd = output_lost_ ? -1 : STDOUT_FILENO}}};
-  const timespec left = absl::ToTimespec(std::max(deadline - absl::Now(), absl::ZeroDuration()));
-  ppoll(watched.data(), watched.size(), deadline == absl::InfiniteFuture() ? nullptr : &left,
-        nullptr);
+  if (!PollUntil(watched, deadline)) return;
   signalfd_siginfo info{};
   if (watched[0].revents != 0 && read(signals_, &info, sizeof(info)) > 0) {
     OnSignal(static_cast<int>(info.ssi_signo), static_cast<pid_t>(info.ssi_pid));
@@ -159,6 +161,26 @@ void Supervisor::StopWorkers() {
   HandleEventsUntil([this] { return workers_.empty() || output_lost_; },
                     absl::Now() + kTimeToReport);
   Terminate(workers_);
+}
+
+// Such as the `tee` that a worker wrote to, or the trainer that a script was waiting for.
+void Supervisor::StopOrphans() {
+  const auto orphans = [this] {
+    std::set<pid_t> children = Children();
+    std::erase_if(children, [this](pid_t pid) { return daemons_.contains(pid); });
+    return children;
+  };
+  HandleEventsUntil([&] { return orphans().empty(); }, absl::Now() + kTimeToFollow);
+  std::set<pid_t> told;
+  const auto all_gone = [&] {
+    const std::set<pid_t> left = orphans();  // The end of one may have orphaned more.
+    for (const pid_t pid : left) {
+      if (told.insert(pid).second) kill(pid, SIGTERM);
+    }
+    return left.empty();
+  };
+  HandleEventsUntil(all_gone, absl::Now() + kTimeToExit);
+  for (const pid_t pid : orphans()) kill(pid, SIGKILL);
 }
 
 void Supervisor::StopDaemons() {

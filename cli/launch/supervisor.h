@@ -53,6 +53,7 @@ class Supervisor {
 
   void Terminate(const Processes& processes);
   void StopWorkers();
+  void StopOrphans();
   void StopDaemons();
   int DrainOutput();
 
