@@ -4,7 +4,10 @@ cc_binary(
     name = "gradkv",
     srcs = ["main.cc"],
     # It runs once, and CLI11 takes far longer to compile with optimization.
-    copts = ["-O0"],
+    copts = [
+        "-O0",
+        "-U_FORTIFY_SOURCE",
+    ],
     visibility = ["//visibility:public"],
     deps = [
         ":bench",

@@ -1,0 +1,33 @@
+package(default_visibility = ["//tests:__subpackages__"])
+
+cc_binary(
+    name = "train",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    deps = [
+        "//client",
+        "//tensor",
+        "@deps//:absl",
+    ],
+)
+
+genrule(
+    name = "data",
+    srcs = ["export_digits.py"],
+    outs = ["digits.txt"],
+    cmd = "$(location @deps//:bin/python) $< >$@",
+    tools = ["@deps//:bin/python"],
+)
+
+sh_binary(
+    name = "demo",
+    srcs = ["demo.sh"],
+    data = [
+        "digits.txt",
+        ":train",
+        "//cli:gradkv",
+        "//examples/topologies:four_gpus.txt",
+    ],
+)
