@@ -1,0 +1,182 @@
+#include "tests/server/simulation.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+#include <variant>
+
+#include "absl/log/check.h"
+#include "absl/synchronization/notification.h"
+#include "proto/convert.h"
+
+namespace gradkv {
+namespace {
+
+View MakeView(const Simulation::Options& options) {
+  peer::View view;
+  view.set_job("job");
+  view.set_incarnation(7);
+  view.set_number(1);
+  view.set_chunk_bytes(options.chunk_bytes);
+  for (size_t i = 0; i < options.ranks.size(); ++i) {
+    peer::View::Host& host = *view.add_hosts();
+    host.mutable_daemon()->set_host(absl::StrCat("h", i));
+    host.set_share(options.shares.empty() ? 1 / static_cast<double>(options.ranks.size())
+                                          : options.shares[i]);
+    for (const int rank : options.ranks[i]) host.add_workers()->set_rank(rank);
+  }
+  return View::Parse(view).value();
+}
+
+HostId Id(int host) { return static_cast<HostId>(host); }
+
+}  // namespace
+
+absl::Status Outcome::status() const {
+  return reply ? FromProto(reply->error()) : absl::UnknownError("not answered");
+}
+
+Call MakeCall(Verb verb, const std::string& name, std::optional<int64_t> size) {
+  return {.verb = verb,
+          .name = name,
+          .tensor = {DType::kFloat32, {size.value_or(0)}},
+          .has_tensor = size.has_value()};
+}
+
+Simulation::Simulation(const Options& options) : random_(options.seed) {
+  const View view = MakeView(options);
+  for (const HostId id : view.hosts()) {
+    const size_t limit =
+        options.memory_limits.empty() ? 1 << 30 : options.memory_limits[Number(id)];
+    Host& host = *hosts_.emplace_back(std::make_unique<Host>(limit, view.host(id).daemon().host()));
+    host.protocol =
+        std::make_unique<JobProtocol>(view, id, host.store, host.budget, kProgressTimeout);
+  }
+}
+
+int Simulation::HostOf(int rank) const {
+  return static_cast<int>(Number(protocol(0).view().HostOf(Rank{rank})));
+}
+
+Ticket Simulation::Submit(int rank, Call call, const std::vector<float>& values) {
+  call.rank = Rank{rank};
+  return Send(HostOf(rank), std::move(call), values);
+}
+
+Ticket Simulation::Read(int host, Call call) { return Send(host, std::move(call), {}); }
+
+Ticket Simulation::Send(int host, Call call, const std::vector<float>& values) {
+  const Buffer buffer = Buffer::Allocate(values.size() * sizeof(float));
+  std::ranges::copy(std::as_bytes(std::span(values)), buffer.data());
+  if (call.weight > 0) call.input = buffer;
+  const bool is_output = call.verb == Verb::kAllReduce || call.verb == Verb::kPushPull;
+  if (is_output) call.output = buffer;
+  call.id = ++last_call_;
+  auto outcome = std::make_shared<Outcome>();
+  calls_[call.id] = {outcome, buffer, is_output};
+  if (!hosts_[host]->dead) Perform(host, hosts_[host]->protocol->OnCall(std::move(call), now_));
+  return outcome;
+}
+
+bool Simulation::Step() {
+  std::erase_if(events_, [this](const Event& event) { return hosts_[event.host]->dead; });
+  const size_t start = events_.empty() ? 0 : random_() % events_.size();
+  for (size_t i = 0; i < events_.size(); ++i) {
+    Event& candidate = events_[(start + i) % events_.size()];
+    if (held_ && candidate.message && held_(candidate.host, *candidate.message)) continue;
+    std::swap(candidate, events_.back());
+    Event event = std::move(events_.back());
+    events_.pop_back();
+    Perform(event.host, std::move(event.happen)(*hosts_[event.host]->protocol));
+    return true;
+  }
+  return false;
+}
+
+void Simulation::Run() {
+  for (int steps = 0; Step(); ++steps) CHECK_LT(steps, 1'000'000) << "the daemons never rest";
+}
+
+void Simulation::Advance(absl::Duration time) {
+  now_ += time;
+  for (int host = 0; host < std::ssize(hosts_); ++host) {
+    events_.push_back({host, nullptr, [this](JobProtocol& job) { return job.OnTick(now_); }});
+  }
+  Run();
+}
+
+void Simulation::KillWorker(int rank) {
+  events_.push_back({HostOf(rank), nullptr, [this, rank](JobProtocol& job) {
+                       return job.OnWorkerLost(Rank{rank}, "killed", now_);
+                     }});
+}
+
+void Simulation::KillHost(int host) {
+  hosts_[host]->dead = true;
+  for (int other = 0; other < std::ssize(hosts_); ++other) {
+    events_.push_back({other, nullptr, [this, host](JobProtocol& job) {
+                         return job.OnHostLost(Id(host), "killed", now_);
+                       }});
+  }
+}
+
+void Simulation::Inject(int from, int to, peer::Message message) {
+  const auto shared = std::make_shared<peer::Message>(std::move(message));
+  events_.push_back({to, shared,
+                     [this, from, shared](JobProtocol& job) {
+                       // Borrowed memory is read as late as a network could read it.
+                       shared->set_data(absl::Cord(std::string(shared->data())));
+                       return job.OnMessage(Id(from), std::move(*shared), now_);
+                     },
+                     from});
+}
+
+void Simulation::Perform(int host, Actions actions) {
+  for (Actions::Send& send : actions.sends) {
+    hosts_[host]->bytes_sent += send.message.data().size();
+    Inject(host, static_cast<int>(Number(send.to)), std::move(send.message));
+  }
+  for (Actions::Task& task : actions.tasks) {
+    events_.push_back({host, nullptr, [this, task = std::move(task)](JobProtocol& job) mutable {
+                         Execute(task);
+                         return job.OnTaskDone(task.id, absl::OkStatus(), now_);
+                       }});
+  }
+  for (Actions::Answer& answer : actions.answers) Answer(std::move(answer));
+
+  const absl::Status failure = protocol(host).failure();
+  if (failure.ok() || std::exchange(hosts_[host]->failure_reported, true)) return;
+  // As on a real link, what a failed daemon had queued may never be sent.
+  std::erase_if(events_, [this, host](const Event& event) {
+    return event.message && event.from == host && random_() % 2 == 0;
+  });
+  for (int other = 0; other < std::ssize(hosts_); ++other) {
+    events_.push_back({other, nullptr,
+                       [this, failure](JobProtocol& job) { return job.OnFailure(failure, now_); }});
+  }
+}
+
+void Simulation::Execute(Actions::Task& task) {
+  if (auto* computation = std::get_if<Actions::Computation>(&task.work)) {
+    return std::exchange(computation->run, nullptr)();
+  }
+  absl::Notification done;
+  reducer_.Run(std::get<LocalPass>(std::move(task.work)), [&done](const absl::Status& status) {
+    CHECK_OK(status);
+    done.Notify();
+  });
+  done.WaitForNotification();
+}
+
+void Simulation::Answer(Actions::Answer answer) {
+  const auto entry = calls_.extract(answer.call);
+  CHECK(!entry.empty()) << "a call was answered twice";
+  const Lent& lent = entry.mapped();
+  const absl::Cord data = lent.is_output ? lent.buffer.Lend() : answer.reply.data();
+  lent.outcome->values.resize(data.size() / sizeof(float));
+  CopyCord(data, reinterpret_cast<std::byte*>(lent.outcome->values.data()));
+  lent.outcome->reply = std::move(answer.reply);
+  std::fill_n(lent.buffer.data(), lent.buffer.size(), std::byte{0xff});
+}
+
+}  // namespace gradkv
