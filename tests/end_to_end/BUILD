@@ -1,0 +1,85 @@
+# Tests spend their time in the daemons, and compile much faster without optimization.
+QUICK = [
+    "-O0",
+    "-U_FORTIFY_SOURCE",
+]
+
+cc_library(
+    name = "cluster",
+    testonly = True,
+    srcs = [
+        "checks.cc",
+        "cluster.cc",
+        "process.cc",
+    ],
+    hdrs = [
+        "checks.h",
+        "cluster.h",
+        "process.h",
+    ],
+    copts = QUICK,
+    data = ["//cli:gradkv"],
+    deps = [
+        ":values",
+        "//cli:daemon_calls",
+        "//cli:launch_parts",
+        "//client",
+        "//proto:gradkv",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "values",
+    testonly = True,
+    srcs = ["values.cc"],
+    hdrs = ["values.h"],
+    deps = [
+        "//tensor",
+        "//tensor:kernels",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "calls_test",
+    srcs = [
+        "batches_test.cc",
+        "keys_test.cc",
+        "numbers_test.cc",
+        "random_test.cc",
+        "script.cc",
+        "script.h",
+    ],
+    copts = QUICK,
+    data = [
+        "//examples/topologies:dgx1_v100.txt",
+        "//examples/topologies:four_gpus.txt",
+    ],
+    deps = [":cluster"],
+)
+
+cc_test(
+    name = "lifetime_test",
+    srcs = [
+        "jobs_test.cc",
+        "loss_test.cc",
+        "memory_test.cc",
+        "victim.h",
+        "waiting_test.cc",
+    ],
+    copts = QUICK,
+    data = [":victim"],
+    deps = [":cluster"],
+)
+
+cc_binary(
+    name = "victim",
+    testonly = True,
+    srcs = [
+        "victim.cc",
+        "victim.h",
+    ],
+    copts = QUICK,
+    deps = ["//client"],
+)
