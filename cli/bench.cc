@@ -121,14 +121,14 @@ absl::StatusOr<Tensor> Allocate(Client& client, const BenchOptions& options, siz
   return options.buffers == "shared" ? shared : Tensor(shared.spec());
 }
 
-absl::Status RunWorker(const BenchOptions& options, const std::vector<size_t>& sizes) {
-  GRADKV_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Connect());
-  GRADKV_ASSIGN_OR_RETURN(const Tensor memory, Allocate(*client, options, sizes.back()));
+absl::Status RunSweep(Client& client, const BenchOptions& options,
+                      const std::vector<size_t>& sizes) {
+  GRADKV_ASSIGN_OR_RETURN(const Tensor memory, Allocate(client, options, sizes.back()));
   std::optional<Report> report;
-  if (client->rank() == 0) {
-    report.emplace(options.dtype, client->world_size(), options.buffers, options.json);
+  if (client.rank() == 0) {
+    report.emplace(options.dtype, client.world_size(), options.buffers, options.json);
   }
-  Sweep sweep(*client, options);
+  Sweep sweep(client, options);
   size_t wrong = 0;
   for (const size_t size : sizes) {
     GRADKV_ASSIGN_OR_RETURN(const SizeResult result, sweep.Measure({memory.data(), size}));
@@ -136,7 +136,6 @@ absl::Status RunWorker(const BenchOptions& options, const std::vector<size_t>& s
     if (report) report->Add(result);
   }
   if (report) report->Finish();
-  GRADKV_RETURN_IF_ERROR(client->Close());
   if (wrong > 0) return absl::DataLossError(absl::StrCat(wrong, " elements were wrong"));
   return absl::OkStatus();
 }
@@ -153,7 +152,10 @@ bool HasRank() {
 absl::StatusOr<int> Bench(const BenchOptions& options) {
   GRADKV_ASSIGN_OR_RETURN(const std::vector<size_t> sizes, Sizes(options));
   if (options.hosts || options.workers || !HasRank()) return LaunchTrial(options, sizes);
-  GRADKV_RETURN_IF_ERROR(RunWorker(options, sizes));
+  GRADKV_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Connect());
+  absl::Status status = RunSweep(*client, options, sizes);
+  status.Update(client->Close());
+  GRADKV_RETURN_IF_ERROR(status);
   return 0;
 }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <csignal>
 #include <utility>
 
@@ -71,6 +72,8 @@ void MergedOutput::Copy(int pipe, const std::string& prefix) {
         ready = held.size() + end + 1;
       }
       held += fresh;
+      // A long line comes in large pieces, and may take its time while they keep coming.
+      if (count >= PIPE_BUF) deadline = absl::InfiniteFuture();
     }
     if (ready == 0 && (absl::Now() >= deadline || held.size() >= kLargestHold)) ready = held.size();
     if (ready > 0) {
