@@ -1,0 +1,23 @@
+sh_binary(
+    name = "bench",
+    srcs = ["bench.sh"],
+    args = ["$(rootpath @deps//:bin/python)"],
+    data = glob(["*.py"]) + [
+        ":one_host",
+        "//cli:gradkv",
+        "//tests/cli:program.py",
+        "//tools:netlab",
+        "@deps//:bin/python",
+    ],
+)
+
+cc_binary(
+    name = "one_host",
+    srcs = ["one_host.cc"],
+    copts = ["-O3"],  # GCC vectorizes the plain loop only at this level.
+    deps = [
+        "//cli:bench_parts",
+        "//client",
+        "@deps//:absl",
+    ],
+)

@@ -1,0 +1,47 @@
+load("//tools:pytest.bzl", "pytest")
+
+exports_files(
+    ["program.py"],
+    visibility = ["//tests/bench:__pkg__"],
+)
+
+genrule(
+    name = "python_messages",
+    srcs = ["//proto:gradkv/v1/gradkv.proto"],
+    outs = ["gradkv/v1/gradkv_pb2.py"],
+    cmd = "$(location @deps//:bin/protoc) -Iproto --python_out=$(RULEDIR) $<",
+    tools = ["@deps//:bin/protoc"],
+)
+
+filegroup(
+    name = "fixtures",
+    srcs = [
+        "conftest.py",
+        "program.py",
+        "stock_client.py",
+        ":python_messages",
+        "//cli:gradkv",
+        "//examples/topologies:four_gpus.txt",
+    ],
+)
+
+[pytest(
+    name = name,
+    data = [":fixtures"],
+) for name in [
+    "bench_test",
+    "launch_ending_test",
+    "launch_output_test",
+    "launch_test",
+    "protocol_test",
+    "serve_test",
+    "status_test",
+]]
+
+pytest(
+    name = "demo_test",
+    data = [
+        ":fixtures",
+        "//examples/digits:demo",
+    ],
+)

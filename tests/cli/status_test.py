@@ -1,0 +1,82 @@
+import re
+import socket
+
+import numpy as np
+
+from tests.cli.program import assert_refused, gradkv, wait_for
+from tests.cli.stock_client import Session, tensor
+
+
+def keep_job(daemon, name):
+    with Session(daemon.address) as worker:
+        worker.join(name, keep=True)
+        worker.call(init={"key": "w"}, **tensor(np.ones(3, np.float32)))
+        worker.call(close={})
+    wait_for(lambda: daemon.status()["jobs"][0]["state"] == "STATE_KEPT", "the job to end")
+
+
+def test_status_shows_the_cluster(serve):
+    tcp = ("--listen", "127.0.0.1:0", "--insecure")
+    first = serve(*tcp, "--nic-speed", "400mbit")
+    coordinator = first.status()["self"]["address"]
+    second = serve(*tcp, "--coordinator", coordinator)
+    second.await_daemons(2)
+    text = gradkv("status", env={"GRADKV_ADDRESS": second.address}).stdout
+    assert re.search(rf"^coordinator +{coordinator}$", text, re.MULTILINE)
+    assert f"at {coordinator}, 400 Mbit/s\n" in text
+    assert f"at {second.status()['self']['address']} (this one)\n" in text
+
+
+def test_status_shows_a_running_job(serve):
+    daemon = serve()
+    with Session(daemon.address) as worker:
+        worker.join("run-7")
+        worker.call(init={"key": "w"}, **tensor(np.ones(3, np.float32)))
+        (job,) = daemon.status()["jobs"]
+        text = gradkv("status", "--address", daemon.address).stdout
+    assert (job["name"], job["state"], job["local_ranks"]) == ("run-7", "STATE_RUNNING", [0])
+    assert re.search(r'job "run-7"\n +state +running\n(.*\n)* +keys +1\n', text)
+
+
+def test_job_names_stay_plain_text(serve):
+    daemon = serve()
+    name = 'a\x1b[2J\nb\x9b "é" {} %s'
+    escaped = 'a\\x1b[2J\\x0ab\\x9b "é" {} %s'
+    keep_job(daemon, name)
+    assert daemon.status()["jobs"][0]["name"] == name
+    assert f'job "{escaped}"' in gradkv("status", "--address", daemon.address).stdout
+    assert escaped in gradkv("drop", name, "--address", daemon.address).stdout
+    again = gradkv("drop", name, "--address", daemon.address)
+    assert_refused(again)
+    assert "\x1b" not in again.stderr + daemon.log.read_text()
+
+
+def test_drop_frees_a_kept_job(serve):
+    daemon = serve()
+    keep_job(daemon, "kept")
+    assert gradkv("drop", "kept", env={"GRADKV_ADDRESS": daemon.address}).returncode == 0
+    assert daemon.status()["jobs"] == []
+    assert int(daemon.status()["memory_reserved"]) == 0
+    assert_refused(gradkv("drop", "kept", "--address", daemon.address), "kept")
+
+
+def test_drop_spares_a_running_job(serve):
+    daemon = serve()
+    with Session(daemon.address) as worker:
+        worker.join("busy", keep=True)
+        assert_refused(gradkv("drop", "busy", "--address", daemon.address), "busy")
+        assert worker.call(barrier={}).round == 1
+
+
+def test_no_daemon(folder):
+    address = f"unix:{folder}/none"
+    assert_refused(gradkv("status", "--address", address), f"no daemon at {address}")
+    assert_refused(gradkv("drop", "job", "--address", address), f"no daemon at {address}")
+    assert_refused(gradkv("status", "--address", "nonsense"), "HOST:PORT")
+
+
+def test_silent_daemon_meets_a_deadline(folder):
+    with socket.socket(socket.AF_UNIX) as silent:
+        silent.bind(str(folder / "s"))
+        silent.listen()
+        assert_refused(gradkv("status", "--address", f"unix:{folder}/s"), "no answer")
