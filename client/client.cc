@@ -31,18 +31,20 @@ struct Client::Impl {
 
   // A call on one key is a call on a list of one.
   absl::Status Init(KeyList list, Inputs values, const InitOptions& options) {
-    const auto start = [&](auto done) { return keys.Init(list, values, options, done); };
+    const auto start = [&](const auto& done) { return keys.Init(list, values, options, done); };
     return Launch<void>(nullptr, start).Wait();
   }
   Future<> Push(KeyList list, Inputs xs, std::optional<Outputs> outs, const PushOptions& options) {
     return Launch<void>(&failures,
-                        [&](auto done) { return keys.Push(list, xs, outs, options, done); });
+                        [&](const auto& done) { return keys.Push(list, xs, outs, options, done); });
   }
   Future<> Pull(KeyList list, Outputs outs, const CallOptions& options) {
-    return Launch<void>(&failures, [&](auto done) { return keys.Pull(list, outs, options, done); });
+    return Launch<void>(&failures,
+                        [&](const auto& done) { return keys.Pull(list, outs, options, done); });
   }
   Future<> Delete(KeyList list, const CallOptions& options) {
-    return Launch<void>(&failures, [&](auto done) { return keys.Delete(list, options, done); });
+    return Launch<void>(&failures,
+                        [&](const auto& done) { return keys.Delete(list, options, done); });
   }
 
   const client::Settings settings;
@@ -97,7 +99,7 @@ Future<> Client::Pull(const Key& key, TensorView out, const CallOptions& options
 
 Future<Tensor> Client::Pull(const Key& key, const CallOptions& options) {
   return Launch<Tensor>(&impl_->failures,
-                        [&](auto done) { return impl_->keys.Pull(key, options, done); });
+                        [&](const auto& done) { return impl_->keys.Pull(key, options, done); });
 }
 
 Future<> Client::PushPull(const Key& key, ConstTensorView x, TensorView out,
@@ -134,32 +136,33 @@ Future<> Client::Delete(const std::vector<Key>& keys, const CallOptions& options
 }
 
 absl::StatusOr<std::vector<KeyInfo>> Client::Keys() {
-  const auto start = [&](auto done) { return impl_->keys.List(done); };
+  const auto start = [&](const auto& done) { return impl_->keys.List(done); };
   return Launch<std::vector<KeyInfo>>(nullptr, start).Wait();
 }
 
 Future<> Client::AllReduce(std::string_view name, TensorView x, const AllReduceOptions& options) {
-  return Launch<void>(&impl_->failures, [&](auto done) {
+  return Launch<void>(&impl_->failures, [&](const auto& done) {
     return impl_->collectives.AllReduce(name, x, options, done);
   });
 }
 
 Future<> Client::Barrier(const BarrierOptions& options) {
   return Launch<void>(&impl_->failures,
-                      [&](auto done) { return impl_->collectives.Barrier(options, done); });
+                      [&](const auto& done) { return impl_->collectives.Barrier(options, done); });
 }
 
 Future<Tensor> Client::Broadcast(ConstTensorView x, const RootOptions& options) {
   std::optional<ConstTensorView> given;
   if (rank() == options.root) given = std::move(x);
-  return Launch<Tensor>(&impl_->failures, [&](auto done) {
+  return Launch<Tensor>(&impl_->failures, [&](const auto& done) {
     return impl_->collectives.Broadcast(given, options, done);
   });
 }
 
 Future<std::vector<Tensor>> Client::Gather(ConstTensorView x, const RootOptions& options) {
-  return Launch<std::vector<Tensor>>(
-      &impl_->failures, [&](auto done) { return impl_->collectives.Gather(x, options, done); });
+  return Launch<std::vector<Tensor>>(&impl_->failures, [&](const auto& done) {
+    return impl_->collectives.Gather(x, options, done);
+  });
 }
 
 absl::StatusOr<Tensor> Client::Empty(const Shape& shape, DType dtype) {

@@ -40,10 +40,10 @@ class Failures {
   std::vector<std::pair<absl::Status, Seen>> failures_ ABSL_GUARDED_BY(mutex_);
 };
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -53,7 +53,7 @@ Future<T> Launch(Failures* failures, Start start) {
   const auto state = std::make_shared<typename Future<T>::State>();
   absl::Status refusal = CheckNotForked();
   if (!refusal.ok()) failures = nullptr;
-  const Done<T> done = [state, failures](typename Future<T>::Result result) {
+  const Done<T> done = [state, failures](Future<T>::Result result) {
     if (failures != nullptr && !result.ok()) failures->Add(StatusOf(result), {state, &state->seen});
     state->result = std::move(result);
     state->done.Notify();

@@ -52,8 +52,10 @@ TEST_F(Keys, AreListedByNameWithIntegersAsDecimals) {
     ASSERT_OK(kv.Init("größe", Filled({DType::kFloat16, {2, 3}}, 0), {Reduce::kMean, Sgd{0.5}}));
     ASSERT_OK(kv.Init(0, x));
     ASSERT_OK(kv.Push("0", x));
-    std::vector<std::string> listed;
-    for (const std::vector<KeyInfo> keys = kv.Keys().value(); const KeyInfo& key : keys) {
+    const std::vector<KeyInfo> keys = kv.Keys().value();
+    Words listed;
+    listed.reserve(keys.size());
+    for (const KeyInfo& key : keys) {
       listed.push_back(absl::StrCat(key.key, " ", key.tensor.ToString(), " ", key.rule.ToString(),
                                     " ", key.round));
     }

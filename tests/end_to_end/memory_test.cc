@@ -122,9 +122,9 @@ TEST(MemoryLimit, OfAnotherHostRefusesTheInit) {
 TEST(ManyKeys, ShareFewMappingsAndAreAllListed) {
   const Cluster cluster;
   cluster.Run({.hosts = {0}}, [](Client& kv) {
-    std::vector<Key> keys;
     // Their list is over the 4 MiB that one message holds.
-    for (int key = 0; key < 5000; ++key) keys.emplace_back(std::string(1000, 'k') + Key(key).name);
+    std::vector<Key> keys(5000, std::string(1000, 'k'));
+    for (size_t i = 0; i < keys.size(); ++i) keys[i].name += std::to_string(i);
     const Floats x(1100, 1);
     ASSERT_OK(kv.Init(keys, std::vector<ConstTensorView>(keys.size(), x)));
     EXPECT_GT(SharedMappings(), 0);

@@ -27,10 +27,12 @@ constexpr unsigned kLifeSeconds = 120;
 // The child misuses its copy of the client in every way, stops to say that it has, and lingers.
 void ForkChild(std::unique_ptr<Client>& kv, const ConnectOptions& options) {
   Tensor shared = kv->Empty({kVictimElements}).value();
+  const Future<> pending = kv->Barrier({.name = "nobody else comes"});
   const pid_t child = fork();
   if (child == 0) {
     alarm(kLifeSeconds);
     CHECK(absl::IsFailedPrecondition(kv->Push("w", shared).Wait()));
+    CHECK(absl::IsFailedPrecondition(pending.Wait()));
     CHECK(absl::IsFailedPrecondition(kv->Keys().status()));
     CHECK(absl::IsFailedPrecondition(Client::Connect(options).status()));
     CHECK(absl::IsFailedPrecondition(kv->Close()));
