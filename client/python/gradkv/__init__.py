@@ -1,0 +1,47 @@
+"""The Python client of gradkv, a parameter server for data-parallel training.
+
+Start with `connect`. Importing this package does not import torch.
+"""
+
+from gradkv._batches import Batch, Batches
+from gradkv._client import Client, connect
+from gradkv._errors import (
+    AbortedError,
+    AlreadyExistsError,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from gradkv._future import Future
+from gradkv._rules import KeyInfo, Sgd
+from gradkv._tensors import bfloat16
+
+__all__ = [
+    "AbortedError",
+    "AlreadyExistsError",
+    "Batch",
+    "Batches",
+    "Client",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Error",
+    "FailedPreconditionError",
+    "Future",
+    "InvalidArgumentError",
+    "KeyInfo",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "ResourceExhaustedError",
+    "Sgd",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "bfloat16",
+    "connect",
+]

@@ -1,0 +1,331 @@
+"""The calls of one worker."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+from gradkv._arguments import Key
+from gradkv._batches import Batches
+from gradkv._collectives import Collectives
+from gradkv._connection import Connection
+from gradkv._future import Future
+from gradkv._keys import Keys
+from gradkv._plan import Deal, Tail, make_plan
+from gradkv._rules import KeyInfo, Reduce, Sgd
+from gradkv._settings import resolve
+from gradkv._steps import Steps
+from gradkv._tensors import Tensor
+
+
+def connect(
+    address: str | None = None,
+    *,
+    job: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    local_rank: int | None = None,
+    reader: bool = False,
+    keep: bool = False,
+    token_file: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+) -> "Client":
+    """Waits for the daemon to answer and for all ranks to join.
+
+    Args:
+      address: unix:PATH or HOST:PORT. Else GRADKV_ADDRESS, else this user's daemon on this host.
+      job: else GRADKV_JOB, else "default".
+      rank: else RANK or SLURM_PROCID. With no rank and no world size, the job has one worker.
+      world_size: else WORLD_SIZE or SLURM_NTASKS.
+      local_rank: else LOCAL_RANK or SLURM_LOCALID.
+      reader: have no rank. Nobody waits for a reader, and it can only list and pull keys.
+      keep: keep the job's keys after its last worker closes, until `gradkv drop`.
+      token_file: else GRADKV_TOKEN_FILE. Only for TCP.
+      timeout: in seconds. Else GRADKV_CONNECT_TIMEOUT, else 60.
+    """
+    settings = resolve(
+        address, job, rank, world_size, local_rank, reader, keep, token_file, timeout
+    )
+    return Client(Connection(settings))
+
+
+class Client:
+    """One worker of a job, made by `connect`. Safe from several threads.
+
+    A tensor is a NumPy array or scalar, a Python number or a torch tensor, and results are of the
+    kind that was given. In place of a key and a tensor, a call takes a list of each, and then
+    returns a list. A `timeout` is how many seconds the call may wait for other workers; by default
+    it is the daemon's progress timeout.
+
+    `push` and the `_async` forms wait only for this worker's previous round of the same key or
+    name, and raise at once what they find wrong before sending. When they return they have copied
+    an ordinary input. Outputs and `empty()` memory are lent until the future is done.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._keys = Keys(connection)
+        self._collectives = Collectives(connection)
+        self._steps = Steps(connection, self._collectives)
+
+    @property
+    def rank(self) -> int:
+        """From 0. A reader has -1."""
+        return self._connection.settings.rank
+
+    @property
+    def world_size(self) -> int:
+        """A reader has 0."""
+        return self._connection.settings.world_size
+
+    @property
+    def seconds_waited(self) -> float:
+        """How long calls on this client, and `result()` of its futures, have blocked so far."""
+        return self._connection.loop.waits.seconds
+
+    def init(
+        self,
+        key: Key | Iterable[Key],
+        value: Tensor,
+        *,
+        reduce: Reduce = "sum",
+        optimizer: Sgd | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Creates a key with rank 0's value, or checks an existing one.
+
+        With an optimizer a round's result is the gradient of one update. Without one it replaces
+        the value.
+        """
+        self._keys.init(key, value, reduce, optimizer, timeout).wait()
+
+    def init_async(
+        self,
+        key: Key | Iterable[Key],
+        value: Tensor,
+        *,
+        reduce: Reduce = "sum",
+        optimizer: Sgd | None = None,
+        timeout: float | None = None,
+    ) -> Future[None]:
+        return self._keys.init(key, value, reduce, optimizer, timeout).start()
+
+    def push(
+        self,
+        key: Key | Iterable[Key],
+        x: Tensor,
+        *,
+        weight: float = 1,
+        timeout: float | None = None,
+    ) -> Future[None]:
+        """Contributes to the key's next round, and does not wait for it.
+
+        A failure that nobody reads from the future is raised by the key's next `pull`, or else by
+        `close`. With weight 0 the data is not read.
+        """
+        return self._keys.push(key, x, weight, timeout).start()
+
+    def pull(
+        self, key: Key | Iterable[Key], out: Tensor = None, *, timeout: float | None = None
+    ) -> Tensor:
+        """Returns one whole version of the key, which includes this worker's latest push.
+
+        That is `out`, or else a new tensor: of the kind that this client gave to `init`, or NumPy.
+        """
+        return self._keys.pull(key, out, timeout).wait()
+
+    def pull_async(
+        self, key: Key | Iterable[Key], out: Tensor = None, *, timeout: float | None = None
+    ) -> Future[Tensor]:
+        return self._keys.pull(key, out, timeout).start()
+
+    def push_pull(
+        self,
+        key: Key | Iterable[Key],
+        x: Tensor,
+        out: Tensor = None,
+        *,
+        weight: float = 1,
+        timeout: float | None = None,
+    ) -> Tensor:
+        """Pushes, and returns the value after that round: in `out`, which may be `x`, or anew."""
+        return self._keys.push_pull(key, x, out, weight, timeout).wait()
+
+    def push_pull_async(
+        self,
+        key: Key | Iterable[Key],
+        x: Tensor,
+        out: Tensor = None,
+        *,
+        weight: float = 1,
+        timeout: float | None = None,
+    ) -> Future[Tensor]:
+        return self._keys.push_pull(key, x, out, weight, timeout).start()
+
+    def delete(self, key: Key | Iterable[Key], *, timeout: float | None = None) -> None:
+        """Removes a key. Every worker calls it."""
+        self._keys.delete(key, timeout).wait()
+
+    def delete_async(
+        self, key: Key | Iterable[Key], *, timeout: float | None = None
+    ) -> Future[None]:
+        return self._keys.delete(key, timeout).start()
+
+    def keys(self) -> list[KeyInfo]:
+        """The job's keys, in order of name."""
+        return self._keys.describe().wait()
+
+    def keys_async(self) -> Future[list[KeyInfo]]:
+        return self._keys.describe().start()
+
+    def all_reduce[T](
+        self,
+        name: Key,
+        x: T,
+        *,
+        reduce: Reduce = "sum",
+        weight: float = 1,
+        timeout: float | None = None,
+    ) -> T:
+        """Reduces all workers' `x` in place, and returns it. Needs no `init` and stores nothing.
+
+        For a scalar or a read-only array it returns a new one. A total weight of 0 gives zeros.
+        """
+        return self._collectives.all_reduce(name, x, reduce, weight, timeout).wait()
+
+    def all_reduce_async[T](
+        self,
+        name: Key,
+        x: T,
+        *,
+        reduce: Reduce = "sum",
+        weight: float = 1,
+        timeout: float | None = None,
+    ) -> Future[T]:
+        """The future's `total_weight()` is the sum of the workers' weights."""
+        return self._collectives.all_reduce(name, x, reduce, weight, timeout).start()
+
+    def barrier(self, *, name: Key = "barrier", timeout: float | None = None) -> None:
+        """Waits until every worker has called it."""
+        self._collectives.barrier(name, timeout).wait()
+
+    def barrier_async(self, *, name: Key = "barrier", timeout: float | None = None) -> Future[None]:
+        return self._collectives.barrier(name, timeout).start()
+
+    def broadcast(
+        self,
+        x: Tensor = None,
+        root: int = 0,
+        *,
+        name: Key = "broadcast",
+        timeout: float | None = None,
+    ) -> Tensor:
+        """Returns a copy of the root's `x`. Another rank's `x` only chooses the kind of result."""
+        return self._collectives.broadcast(name, x, root, timeout).wait()
+
+    def broadcast_async(
+        self,
+        x: Tensor = None,
+        root: int = 0,
+        *,
+        name: Key = "broadcast",
+        timeout: float | None = None,
+    ) -> Future[Tensor]:
+        return self._collectives.broadcast(name, x, root, timeout).start()
+
+    def gather(
+        self, x: Tensor, root: int = 0, *, name: Key = "gather", timeout: float | None = None
+    ) -> list[Tensor]:
+        """Returns every rank's `x` to the root, and [] to the others. Shapes may differ."""
+        return self._collectives.gather(name, x, root, timeout).wait()
+
+    def gather_async(
+        self, x: Tensor, root: int = 0, *, name: Key = "gather", timeout: float | None = None
+    ) -> Future[list[Tensor]]:
+        return self._collectives.gather(name, x, root, timeout).start()
+
+    def empty(self, shape: int | Sequence[int], dtype: Any = "float32") -> Tensor:
+        """Returns zeros in memory that the daemon maps too, so its contiguous parts need no copy.
+
+        A torch dtype gives a torch tensor, and any other a NumPy array. The memory is freed with
+        its last view, and stays valid after `close`.
+        """
+        return self._connection.empty(shape, dtype).wait()
+
+    def batches(
+        self,
+        name: Key,
+        *,
+        size: int | None = None,
+        global_batch: int | None = None,
+        batch_sizes: Sequence[int] | None = None,
+        seed: int = 0,
+        epochs: int | None = 1,
+        shuffle: bool = True,
+        tail: Tail = "pad",
+        deal: Deal = "strided",
+        balance: bool = False,
+        max_batch_size: int | Sequence[int] | None = None,
+        root: int | None = None,
+        order: Callable[[int], Any] | None = None,
+        load: Callable[[Any], Any] | None = None,
+        timeout: float | None = None,
+    ) -> Batches:
+        """Returns this rank's part of each global batch. All ranks give the same options.
+
+        Args:
+          name: tells this series of batches from the job's others.
+          size: samples in an epoch.
+          global_batch: samples in a step, over all ranks.
+          batch_sizes: one per rank, in place of an even split of the global batch.
+          seed: with the epoch, it fixes the order.
+          epochs: how many a loop runs through. None is endless.
+          shuffle: False deals the samples in sequence.
+          tail: what becomes of an epoch's last batch if it is short.
+          deal: which samples of the order go to which rank.
+          balance: split each global batch in proportion to the ranks' paces.
+          max_batch_size: for `balance`: one cap for all, or one per rank.
+          root: makes the call collective. Only this rank's `size`, `order` and `load` count.
+          order: given an epoch, returns its `size` indices.
+          load: given a global batch's indices, returns an array, or a tuple or dict of arrays, with
+            one row per index. Each rank gets its own rows as `batch.arrays`.
+          timeout: for the root to come.
+        """
+        plan = make_plan(
+            global_batch, batch_sizes, seed, shuffle, tail, deal, balance, max_batch_size
+        )
+        return Batches(self._steps.open(name, plan, size, root, order, load, timeout), epochs)
+
+    def leave(self) -> None:
+        """Lets the job go on without this worker, which can still pull and must still close."""
+        self._keys.leave().wait()
+
+    def leave_async(self) -> Future[None]:
+        return self._keys.leave().start()
+
+    def close(self) -> None:
+        """Waits for all calls, and raises the job's failure or else the first that nobody saw.
+
+        Closing again, or in a forked child, does nothing.
+        """
+        self._connection.close()
+
+    def close_async(self) -> Future[None]:
+        return self._connection.close_async()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        """Closes. After an exception it drops the connection instead, so the job fails at once."""
+        succeeded = isinstance(error, SystemExit) and error.code in (None, 0)
+        try:
+            if error is None or succeeded or isinstance(error, GeneratorExit):
+                self.close()
+        finally:
+            self._connection.drop()

@@ -1,0 +1,73 @@
+"""One exception class for each status that a call can fail with."""
+
+
+class Error(Exception):
+    """The base of all of gradkv's failures."""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """The call is malformed, or does not fit its key. It changed nothing."""
+
+
+class DeadlineExceededError(Error):
+    """A live worker did not come in time."""
+
+
+class NotFoundError(Error, LookupError):
+    """There is no such key."""
+
+
+class AlreadyExistsError(Error):
+    """Another worker has this rank."""
+
+
+class PermissionDeniedError(Error):
+    """The daemon's socket is in a folder that another user controls."""
+
+
+class ResourceExhaustedError(Error):
+    """The daemon's memory limit, or a limit of this process, is reached."""
+
+
+class FailedPreconditionError(Error):
+    """The client is a reader, has left, is closed, or belongs to this process's parent."""
+
+
+class AbortedError(Error):
+    """The workers' calls differ, or a worker that was needed closed or failed."""
+
+
+class UnavailableError(Error):
+    """A worker or a daemon was lost, or no daemon answered."""
+
+
+class DataLossError(Error):
+    """The job failed while the key was being updated."""
+
+
+class UnauthenticatedError(Error):
+    """The daemon wants a token, or another one."""
+
+
+_BY_GRPC_CODE: dict[int, type[Error]] = {
+    3: InvalidArgumentError,
+    4: DeadlineExceededError,
+    5: NotFoundError,
+    6: AlreadyExistsError,
+    7: PermissionDeniedError,
+    8: ResourceExhaustedError,
+    9: FailedPreconditionError,
+    10: AbortedError,
+    14: UnavailableError,
+    15: DataLossError,
+    16: UnauthenticatedError,
+}
+
+
+def from_status(code: int, message: str) -> Error:
+    return _BY_GRPC_CODE.get(code, Error)(message)
+
+
+def within(what: str, error: Error) -> Error:
+    """The same kind of error, saying which call it befell."""
+    return type(error)(f"{what}: {error}")

@@ -1,0 +1,127 @@
+"""The outcome of a call, and the threads on which its callbacks run."""
+
+import concurrent.futures
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from gradkv import _fork
+
+
+class Gate:
+    """Opens once. Unlike a threading.Event, it cannot be left locked by a KeyboardInterrupt."""
+
+    def __init__(self) -> None:
+        self.is_open = False
+        self._waiters: list[threading.Lock] = []
+
+    def open(self) -> None:
+        self.is_open = True
+        while self._waiters:
+            self._waiters.pop().release()
+
+    def wait(self, timeout: float | None) -> None:
+        waiter = threading.Lock()
+        waiter.acquire()
+        self._waiters.append(waiter)
+        if not self.is_open:
+            limit = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
+            waiter.acquire(timeout=limit)
+
+
+class Waits:
+    """Adds up the time that callers are blocked, without counting any moment twice."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._counted_until = 0.0
+        self._lock = threading.RLock()  # A signal handler may call the client.
+
+    def wait(self, gate: Gate, timeout: float | None = None) -> None:
+        if gate.is_open:
+            return
+        _fork.check("wait")
+        start = time.monotonic()
+        gate.wait(timeout)
+        with self._lock:
+            now = time.monotonic()
+            self.seconds += now - max(start, self._counted_until)
+            self._counted_until = now
+
+
+class CallbackThreads:
+    """Runs each task at once, on a new thread if none is idle, so that any task may block.
+
+    A ThreadPoolExecutor would hold up the exit of a dying script, and refuse work during a flush
+    at exit.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def run(self, task: Callable[[], object]) -> None:
+        self._tasks.put(task)
+        if not self._idle.acquire(blocking=False):
+            with contextlib.suppress(RuntimeError):  # At exit, Python starts no more threads.
+                threading.Thread(target=self._serve, name="gradkv callback", daemon=True).start()
+
+    def stop(self) -> None:
+        self._tasks.put(None)
+
+    def _serve(self) -> None:
+        while (task := self._tasks.get()) is not None:
+            task()
+            del task
+            self._idle.release()
+        self.stop()
+
+
+class Future[T](concurrent.futures.Future[T]):
+    """A call that has been sent, and so cannot be cancelled.
+
+    Callbacks run on threads of their own, in order for each future, and may block on the client.
+    """
+
+    def __init__(self, waits: Waits, threads: CallbackThreads) -> None:
+        super().__init__()
+        self.set_running_or_notify_cancel()
+        self._waits = waits
+        self._threads = threads
+        self._settled = Gate()
+        self._seen = False
+        self._weight = 0.0
+        self._relays: list[concurrent.futures.Future[None]] = []
+
+    def result(self, timeout: float | None = None) -> T:
+        self.exception(timeout)
+        return super().result(0)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._waits.wait(self._settled, timeout)
+        if not self._settled.is_open and not self.done():
+            raise TimeoutError
+        self._seen = True
+        return super().exception(0)
+
+    def total_weight(self) -> float:
+        """Waits as `result` does, and returns the sum of the workers' weights in the round.
+
+        For a push, push_pull or all_reduce. For a list of keys it is that of the first.
+        """
+        self.result()
+        return self._weight
+
+    def add_done_callback(self, fn: Callable[["Future[T]"], Any]) -> None:
+        if self.done():
+            super().add_done_callback(lambda _: fn(self))
+            return
+        # The client's own thread completes this future, and a callback thread then the relay.
+        relay: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._relays.append(relay)
+        if self._relays[0] is relay:
+            super().add_done_callback(lambda _: self._threads.run(lambda: relay.set_result(None)))
+        self._relays[0].add_done_callback(lambda _: fn(self))
