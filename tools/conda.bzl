@@ -18,8 +18,10 @@ _LIBRARIES = {
     "cli11": ["CLI11"],
     "grpc": ["grpc++", "protobuf"],
     "gtest_main": ["gmock_main"],
+    "highs": ["highs"],
     "highway": ["libhwy"],
     "protobuf": ["protobuf"],
+    "pugixml": ["pugixml"],
     "spdlog": ["spdlog"],
 }
 
@@ -33,6 +35,7 @@ cc_library(
     includes = ["cuda/include"],
     linkopts = ["-ldl", "-lrt", "-pthread"],
 )
+cc_library(name = "nvml_header", hdrs = ["cuda/include/nvml.h"], includes = ["cuda/include"])
 """
 
 _LIBRARY = "cc_library(name = %r, hdrs = glob(%r), includes = %r, defines = %r, linkopts = %r)"
