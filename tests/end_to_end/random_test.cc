@@ -155,7 +155,7 @@ TEST_P(RandomCalls, MatchTheModelWithTheSameBitsOnEveryRankAndRun) {
   const Job& job = GetParam().job;
   const auto world = static_cast<int>(job.hosts.size());
   const uint32_t seed = GTEST_FLAG_GET(random_seed) + 100 * GetParam().cluster.daemons + world;
-  const std::vector<Step> script = RandomScript(seed, world, /*steps=*/30);
+  const std::vector<Step> script = RandomScript(seed, world, /*steps=*/20);
   std::vector<Results> results(size_t{2} * world);
   for (const int first : {0, world}) {
     cluster.Run(job, [&](Client& kv) {

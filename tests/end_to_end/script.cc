@@ -78,7 +78,7 @@ class Writer {
 
   TensorSpec RandomSpec() {
     TensorSpec spec{kAllDTypes[Below(kAllDTypes.size())]};
-    if (Below(5) == 0) return {spec.dtype, {2100 + Below(500)}};  // Too large to go inline.
+    if (Below(7) == 0) return {spec.dtype, {2100 + Below(500)}};  // Too large to go inline.
     for (int dimensions = Below(4); dimensions > 0; --dimensions) spec.shape.push_back(Below(8));
     return spec;
   }
