@@ -12,7 +12,10 @@ genrule(
 
 filegroup(
     name = "python",
-    srcs = glob(["gradkv/**/*.py"]) + [
+    srcs = glob([
+        "gradkv/*.py",
+        "gradkv/torch/*.py",
+    ]) + [
         "gradkv/py.typed",
         ":messages",
     ],

@@ -109,7 +109,7 @@ class Batches:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes to a saved position, which must come from batches of the same size and seed."""
-        position = position_of(state, self._series.start_of(0))
+        position = position_of(state)
         self._move(position, position.epoch + 1 if self._one_epoch else self._epochs)
 
     def report_pace(self, samples: int, seconds: float) -> None:

@@ -1,0 +1,93 @@
+"""Checks of plain arguments. Each error names the argument."""
+
+import json
+import math
+import operator
+import reprlib
+from collections.abc import Iterable, Mapping
+from typing import Any, SupportsIndex
+
+from gradkv._errors import InvalidArgumentError
+
+type Key = str | SupportsIndex
+
+LARGEST = 2**62
+_LONGEST_NAME = 1024
+_LARGEST_WEIGHT = 1e18
+
+
+def refusal(argument: str, value: object, wanted: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"{argument} must be {wanted}, but is {reprlib.repr(value)}")
+
+
+def whole_number(argument: str, value: Any, least: int = 0, most: int = LARGEST) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = least - 1
+    if isinstance(value, bool) or not least <= number <= most:
+        raise refusal(argument, value, f"a whole number from {least} to {most}")
+    return number
+
+
+def whole_numbers(argument: str, values: Any, least: int = 0) -> list[int]:
+    if isinstance(values, str) or not is_list(values):
+        raise refusal(argument, values, "a list of whole numbers")
+    return [whole_number(f"each of {argument}", value, least) for value in values]
+
+
+def real_number(argument: str, value: Any, most: float = math.inf) -> float:
+    try:
+        number = math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not 0 <= number <= most:
+        raise refusal(argument, value, f"a number from 0 to {most:g}")
+    return number
+
+
+def weight_of(value: object) -> float:
+    return real_number("weight", value, _LARGEST_WEIGHT)
+
+
+def seconds_of(timeout: object, argument: str = "timeout") -> float:
+    """As on the wire, where 0 means the default."""
+    if timeout is None:
+        return 0
+    if (seconds := real_number(argument, timeout)) == 0:
+        raise refusal(argument, timeout, "above 0")
+    return seconds
+
+
+def choice[T](argument: str, value: object, options: Mapping[str, T]) -> T:
+    if not isinstance(value, str) or value not in options:
+        raise refusal(argument, value, "one of " + ", ".join(map(quote, options)))
+    return options[value]
+
+
+def is_list(value: object) -> bool:
+    """Arrays of no dimensions claim to be iterable, but are not."""
+    return (
+        isinstance(value, Iterable)
+        and not isinstance(value, str | bytes)
+        and getattr(value, "ndim", 1) > 0
+    )
+
+
+def name_of(argument: str, key: Any) -> str:
+    try:
+        name = key if isinstance(key, str) else str(operator.index(key))
+        size = len(name.encode())
+    except (TypeError, UnicodeError):
+        size = 0
+    if isinstance(key, bool) or not 1 <= size <= _LONGEST_NAME:
+        raise refusal(argument, key, f"an integer, or a string of 1 to {_LONGEST_NAME} UTF-8 bytes")
+    return name
+
+
+def quote(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False)
+
+
+def describe(call: str, name: str) -> str:
+    return f"{call} of {quote(name)}"

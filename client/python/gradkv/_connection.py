@@ -1,0 +1,123 @@
+"""A client's life, from joining to closing, dropping, or the end of the script."""
+
+import atexit
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from gradkv import _fork
+from gradkv._arguments import LARGEST, describe, is_list, whole_number, whole_numbers
+from gradkv._errors import Error, FailedPreconditionError, ResourceExhaustedError
+from gradkv._future import Future
+from gradkv._loop import Call, Loop
+from gradkv._memory import Memory
+from gradkv._session import Contact, Session
+from gradkv._settings import Settings
+from gradkv._stream import Answer
+from gradkv._tensors import Spec, Tensor, dtype_and_kind
+from gradkv.v1 import gradkv_pb2 as pb
+
+
+class Connection:
+    def __init__(self, settings: Settings) -> None:
+        _fork.claim()
+        deadline = time.monotonic() + settings.timeout
+        contact = Contact(settings, deadline)
+        self.settings = settings
+        self.loop = Loop()
+        self.session = Session(settings, contact, self.loop)
+        self.memory = Memory(self.session, self.loop)
+        self._lock = threading.RLock()
+        self._closing: Future[None] | None = None
+        atexit.register(self._at_exit)
+        try:
+            self.ask(describe("join", settings.job), _join_request(settings, contact, deadline))
+        except BaseException:
+            self.drop()
+            raise
+
+    def ask(self, what: str, request: pb.Request, data: bytes = b"") -> Answer:
+        """Makes a call that needs no turn and no shared memory."""
+        return Call(self.loop, what, lambda _: self.session.send(what, request, data)).wait()
+
+    def empty(self, shape: int | Sequence[int], dtype: Any) -> Call[Tensor]:
+        sizes = whole_numbers("shape", shape) if is_list(shape) else [whole_number("shape", shape)]
+        element, kind = dtype_and_kind(dtype)
+        spec = Spec(element, tuple(sizes))
+        if spec.nbytes > LARGEST:
+            raise ResourceExhaustedError(f"empty: no machine has room for {spec}")
+
+        async def work(_: Call[Tensor]) -> Tensor:
+            self.session.check_open("empty")
+            return kind(spec.view(await self.memory.allocate(spec.nbytes)))
+
+        return Call(self.loop, "empty", work)
+
+    def close_async(self) -> Future[None]:
+        _fork.check("close")
+        with self._lock:
+            if self._closing is None:
+                call = Call(self.loop, "close", self._close)
+                call.post()
+                self._closing = call.future
+            return self._closing
+
+    def close(self) -> None:
+        if _fork.in_child():
+            return
+        try:
+            closing = self.close_async()
+        except FailedPreconditionError:  # It was dropped.
+            return
+        reported = closing._seen
+        error = closing.exception()
+        self.drop()
+        if error and not reported:
+            raise error
+
+    def drop(self) -> None:
+        """Ends the session at once. Unless it was closed, the daemon counts this worker as lost."""
+        if _fork.in_child():
+            return
+        self.loop.post(self._end)
+        self.loop.join()
+        self.session.join()
+        atexit.unregister(self._at_exit)
+
+    async def _close(self, _: Call[None]) -> None:
+        try:
+            await self.session.send("close", pb.Request(close={}))
+        finally:
+            self._end()
+        await self.loop.other_calls()
+        self.loop.raise_unseen_failure()
+
+    def _end(self) -> None:
+        self.session.end(FailedPreconditionError("the client is closed"))
+        self.loop.stop()
+
+    def _at_exit(self) -> None:
+        crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+        try:
+            if not crashed:
+                self.close()
+        except Error as error:
+            print(f"gradkv: closing at exit: {error}", file=sys.stderr)
+        finally:
+            self.drop()
+
+
+def _join_request(settings: Settings, contact: Contact, deadline: float) -> pb.Request:
+    # Whole milliseconds, because the daemon repeats the figure in its error.
+    seconds = max(round(deadline - time.monotonic(), 3), 0.001)
+    join = pb.Join(
+        job=settings.job,
+        rank=settings.rank if settings.rank >= 0 else None,
+        world_size=settings.world_size,
+        local_rank=settings.local_rank,
+        keep=settings.keep,
+        ticket=contact.descriptors.ticket if contact.descriptors else None,
+    )
+    return pb.Request(timeout_seconds=seconds, join=join)

@@ -1,0 +1,75 @@
+"""The socket that brings shared memory, and whose end tells the daemon that this process died."""
+
+import ctypes
+import mmap
+import os
+import socket
+import weakref
+
+from gradkv import _fork
+from gradkv._errors import Error, ResourceExhaustedError, UnavailableError
+
+_TICKET_BYTES = 16
+_ID_BYTES = 8
+
+# The mmap module keeps a descriptor open for each mapping, and so allows only about a thousand.
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+
+class Mapping:
+    """Shared memory that NumPy sees as bytes. It is unmapped with its last reference."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        self.address: int = _libc.mmap(None, size, access, mmap.MAP_SHARED, descriptor, 0)
+        if self.address == -1:
+            cause = os.strerror(ctypes.get_errno())
+            raise ResourceExhaustedError(f"cannot map {size} bytes of shared memory: {cause}")
+        self.size = size
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (self.address, False),
+        }
+        weakref.finalize(self, _libc.munmap, self.address, size).atexit = False  # type: ignore[misc]
+
+
+class DescriptorSocket:
+    def __init__(self, socket_path: str, patience: float) -> None:
+        self._socket = _fork.uninherited_socket()
+        self._socket.settimeout(patience)
+        try:
+            self._socket.connect(f"{socket_path}.fd")
+            self.ticket = self._socket.recv(_TICKET_BYTES)
+            if len(self.ticket) != _TICKET_BYTES:
+                raise ConnectionError("the daemon sent no ticket")
+        except OSError as error:
+            self.close()
+            raise UnavailableError(f"cannot connect to {socket_path}.fd: {error}") from None
+
+    def receive(self, segment: int, size: int) -> Mapping:
+        """Maps the segment that a reply has just announced."""
+        try:
+            packet, descriptors, _, _ = socket.recv_fds(self._socket, _ID_BYTES, 1)
+        except OSError:
+            packet, descriptors = b"", []
+        try:
+            if not packet:
+                raise UnavailableError("the daemon did not send the memory that it announced")
+            if int.from_bytes(packet, "little") != segment:
+                raise Error(f"the daemon sent another segment for segment {segment}")
+            if not descriptors:
+                raise ResourceExhaustedError(
+                    "cannot receive shared memory; this process has too many open files (ulimit -n)"
+                )
+            return Mapping(descriptors[0], size)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def close(self) -> None:
+        self._socket.close()

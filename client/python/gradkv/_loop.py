@@ -1,0 +1,144 @@
+"""The thread that owns a client's state, and how callers hand it their calls.
+
+Python raises KeyboardInterrupt only in the main thread, at any point. Callers therefore change
+nothing themselves: they post a call and wait, and an interrupt cannot leave anything half done.
+"""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+from gradkv import _fork
+from gradkv._errors import AbortedError, FailedPreconditionError
+from gradkv._future import CallbackThreads, Future, Gate, Waits
+
+
+class Loop:
+    def __init__(self) -> None:
+        self.waits = Waits()
+        self.callbacks = CallbackThreads()
+        self._events = asyncio.SelectorEventLoop()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._failed: list[Future[Any]] = []
+        self._lock = threading.RLock()  # Finalizers and signal handlers post too.
+        self._stopped = False
+        self._thread = threading.Thread(target=self._run, name="gradkv client", daemon=True)
+        self._thread.start()
+
+    def post(self, action: Callable[[], object]) -> bool:
+        """From any thread. Returns whether the action will run."""
+        if _fork.in_child():
+            return False
+        with self._lock:
+            if not self._stopped:
+                self._events.call_soon_threadsafe(action)
+            return not self._stopped
+
+    def join(self) -> None:
+        self._thread.join()
+
+    # The rest is for the loop's own thread.
+
+    def spawn(self, call: "Call[Any]") -> None:
+        task = self._events.create_task(call.run())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def other_calls(self) -> None:
+        if others := self._tasks - {asyncio.current_task()}:
+            await asyncio.wait(others)
+
+    def note_failure(self, future: Future[Any]) -> None:
+        self._failed = [other for other in self._failed if not other._seen] + [future]
+
+    def raise_unseen_failure(self) -> None:
+        for future in self._failed:
+            if not future._seen:
+                future.result()
+
+    def stop(self) -> None:
+        """Takes no more calls. The thread ends once those that it has are done."""
+        with self._lock:
+            if not self._stopped:
+                self._stopped = True
+                self._events.call_soon(self._events.stop)
+
+    def _run(self) -> None:
+        self._events.run_forever()
+        self._events.run_until_complete(self.other_calls())
+        self._events.close()
+        self.callbacks.stop()
+
+
+class Call[T]:
+    """Work for the loop. Nothing happens until `start` or `wait`."""
+
+    def __init__(self, loop: Loop, what: str, work: Callable[["Call[T]"], Awaitable[T]]) -> None:
+        self.future: Future[T] = Future(loop.waits, loop.callbacks)
+        self._loop = loop
+        self._what = what
+        self._work = work
+        self._sent = False
+        self._sent_or_done = Gate()
+        self._abandoned = False
+        self._tensors_lock = threading.RLock()
+
+    def post(self) -> None:
+        _fork.check(self._what)
+        if not self._loop.post(lambda: self._loop.spawn(self)):
+            raise FailedPreconditionError(f"{self._what}: the client is closed")
+
+    def start(self) -> Future[T]:
+        """Returns once the call is on its way, or raises what kept it from being sent."""
+        try:
+            self.post()
+            self._loop.waits.wait(self._sent_or_done)
+            if not self._sent:
+                self.future.result()
+            return self.future
+        except BaseException:
+            self._abandon()
+            raise
+
+    def wait(self) -> T:
+        try:
+            self.post()
+            return self.future.result()
+        except BaseException:
+            self._abandon()
+            raise
+
+    def _abandon(self) -> None:
+        with self._tensors_lock:
+            self._abandoned = True
+
+    # The rest is for the loop's thread.
+
+    @contextlib.contextmanager
+    def using_tensors(self) -> Iterator[None]:
+        """A caller that was interrupted has its tensors back, so the work ends here."""
+        with self._tensors_lock:
+            if self._abandoned:
+                self.future._seen = True
+                raise AbortedError(f"{self._what}: interrupted")
+            yield
+
+    def mark_sent(self) -> None:
+        self._sent = True
+        self._sent_or_done.open()
+
+    async def run(self) -> None:
+        future = self.future
+        try:
+            result = await self._work(self)
+        except Exception as error:
+            if self._sent:
+                self._loop.note_failure(future)
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+        del self._work
+        future._settled.open()
+        self._sent_or_done.open()

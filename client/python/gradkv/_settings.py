@@ -1,0 +1,136 @@
+"""The arguments of `connect`, completed from the environment."""
+
+import dataclasses
+import os
+import re
+import stat
+from pathlib import Path
+
+from gradkv._arguments import name_of, refusal, seconds_of, whole_number
+from gradkv._errors import InvalidArgumentError, PermissionDeniedError
+
+_DEFAULT_TIMEOUT = 60.0
+_LARGEST_WORLD = 65536
+_LONGEST_PATH = 104  # With ".fd" and a zero, it fills sockaddr_un.
+_LONGEST_TOKEN = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    address: str
+    socket_path: str | None
+    token: str | None = dataclasses.field(repr=False)
+    job: str
+    rank: int  # -1 for a reader.
+    world_size: int
+    local_rank: int | None
+    keep: bool
+    timeout: float
+
+
+def resolve(
+    address: str | None,
+    job: str | None,
+    rank: int | None,
+    world_size: int | None,
+    local_rank: int | None,
+    reader: bool,
+    keep: bool,
+    token_file: str | os.PathLike[str] | None,
+    timeout: float | None,
+) -> Settings:
+    address = address or os.environ.get("GRADKV_ADDRESS") or f"unix:{default_socket_path()}"
+    socket_path = _socket_path(address)
+    token_file = token_file or os.environ.get("GRADKV_TOKEN_FILE")
+    if reader and (rank, world_size, local_rank) != (None, None, None):
+        raise InvalidArgumentError("a reader has no rank and no world size")
+    if job is None:
+        job = os.environ.get("GRADKV_JOB") or "default"
+    return Settings(
+        address,
+        socket_path,
+        _read_token(token_file) if token_file and not socket_path else None,
+        name_of("job", job),
+        *((-1, 0, None) if reader else _ranks(rank, world_size, local_rank)),
+        bool(keep),
+        seconds_of(timeout) or _timeout_from_environment(),
+    )
+
+
+def default_socket_path() -> str:
+    return f"/tmp/gradkv-{os.geteuid()}/daemon.sock"
+
+
+def check_private(folder: str) -> None:
+    """Anyone can make the default socket's folder, and so pose as this user's daemon."""
+    try:
+        info = os.lstat(folder)
+    except FileNotFoundError:
+        return
+    if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.geteuid() or info.st_mode & 0o022:
+        raise PermissionDeniedError(
+            f"{folder} is not a private folder of this user, so its daemon may be someone else's; "
+            "remove the folder, or set GRADKV_ADDRESS to a socket elsewhere"
+        )
+
+
+def _socket_path(address: object) -> str | None:
+    text = address if isinstance(address, str) else ""
+    if unix := re.fullmatch(r"unix:(?://(?=/))?(.+)", text):
+        if len(os.fsencode(unix[1])) > _LONGEST_PATH:
+            raise refusal("address", address, f"a path of at most {_LONGEST_PATH} bytes")
+        return unix[1]
+    tcp = re.fullmatch(r"(?:\[[^/ ]+\]|[^/ :\[\]]+):([0-9]{1,5})", text)
+    if not tcp or int(tcp[1]) > 65535:
+        raise InvalidArgumentError(f"the address {address!r} is neither HOST:PORT nor unix:PATH")
+    return None
+
+
+def _read_token(path: str | os.PathLike[str]) -> str:
+    try:
+        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+            token = file.read(2 * _LONGEST_TOKEN).strip()
+    except OSError as error:
+        raise InvalidArgumentError(f"cannot read the token file {path}: {error.strerror}") from None
+    if not (0 < len(token) <= _LONGEST_TOKEN and token.isascii() and token.isprintable()):
+        raise InvalidArgumentError(
+            f"the token file {path} must hold one line of 1 to {_LONGEST_TOKEN} ASCII characters"
+        )
+    return token
+
+
+def _number(value: object, least: int, source: str, *variables: str) -> tuple[int | None, str]:
+    """Returns the number, if there is one, and SOURCE=NUMBER for errors."""
+    for variable in variables:
+        if value is None and (text := os.environ.get(variable, "").strip()):
+            value, source = int(text) if text.isdecimal() else text, variable
+    number = None if value is None else whole_number(source, value, least, _LARGEST_WORLD)
+    return number, f"{source}={number}"
+
+
+def _ranks(
+    rank: int | None, world_size: int | None, local_rank: int | None
+) -> tuple[int, int, int | None]:
+    rank, rank_source = _number(rank, 0, "rank", "RANK", "SLURM_PROCID")
+    world_size, world_source = _number(world_size, 1, "world_size", "WORLD_SIZE", "SLURM_NTASKS")
+    local_rank, _ = _number(local_rank, 0, "local_rank", "LOCAL_RANK", "SLURM_LOCALID")
+    if rank is None:
+        if world_size not in (None, 1):
+            raise InvalidArgumentError(f"{world_source} needs a rank; set RANK or rank")
+        return 0, 1, local_rank
+    if world_size is None:
+        raise InvalidArgumentError(
+            f"{rank_source} needs a world size; set WORLD_SIZE or world_size"
+        )
+    if rank >= world_size:
+        raise InvalidArgumentError(f"{rank_source} must be below {world_source}; ranks start at 0")
+    return rank, world_size, local_rank
+
+
+def _timeout_from_environment() -> float:
+    variable = "GRADKV_CONNECT_TIMEOUT"
+    text = os.environ.get(variable)
+    try:
+        return seconds_of(float(text)) if text else _DEFAULT_TIMEOUT
+    except ValueError:
+        raise refusal(variable, text, "a number of seconds above 0") from None

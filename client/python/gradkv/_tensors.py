@@ -1,0 +1,180 @@
+"""Sees every kind of tensor as a NumPy array, and turns arrays back into that kind."""
+
+import dataclasses
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradkv._arguments import refusal
+from gradkv._errors import InvalidArgumentError
+from gradkv.v1 import gradkv_pb2 as pb
+
+type Tensor = Any
+type Array = NDArray[Any]
+type Kind = Callable[[Array], Tensor]
+
+# NumPy has no such type. As a record of the 16 bits, neither NumPy nor torch takes it for a number.
+bfloat16 = np.dtype([("bfloat16", "<u2")])
+
+_DTYPES: dict[pb.DType, np.dtype[Any]] = {
+    pb.DTYPE_FLOAT32: np.dtype("<f4"),
+    pb.DTYPE_FLOAT64: np.dtype("<f8"),
+    pb.DTYPE_FLOAT16: np.dtype("<f2"),
+    pb.DTYPE_BFLOAT16: bfloat16,
+    pb.DTYPE_INT32: np.dtype("<i4"),
+    pb.DTYPE_INT64: np.dtype("<i8"),
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+def dtype_name(code: pb.DType) -> str:
+    return pb.DType.Name(code).removeprefix("DTYPE_").lower()
+
+
+_BY_NAME = {dtype_name(code): dtype for code, dtype in _DTYPES.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """A dtype as it is on the wire, and a shape."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def from_wire(spec: pb.TensorSpec) -> "Spec":
+        return Spec(_DTYPES[spec.dtype], tuple(spec.shape))
+
+    def to_wire(self) -> pb.TensorSpec:
+        return pb.TensorSpec(dtype=_CODES[self.dtype], shape=self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def view(self, memory: Array) -> Array:
+        """This tensor, in an array of bytes."""
+        return memory[: self.nbytes].view(self.dtype).reshape(self.shape)
+
+    def __str__(self) -> str:
+        return f"{dtype_name(_CODES[self.dtype])}{list(self.shape)}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Operand:
+    """A caller's tensor, or a new one that the caller is to get."""
+
+    array: Array  # In any layout and byte order.
+    spec: Spec
+    kind: Kind
+    finish: Callable[[], Tensor] | None  # Call it once `array` is filled. None if it cannot be.
+
+    def as_output(self) -> "Operand":
+        return self if self.finish else blank(self.spec, self.kind)
+
+
+def blank(spec: Spec, kind: Kind) -> Operand:
+    array = np.empty(spec.shape, spec.dtype)
+    return Operand(array, spec, kind, lambda: kind(array))
+
+
+def operand(what: str, x: Tensor) -> Operand:
+    array, kind = as_array(what, x)
+    spec = Spec(_supported(what, array.dtype), array.shape)
+    repeats = array.size > 0 and any(
+        stride == 0 and size > 1 for size, stride in zip(array.shape, array.strides, strict=True)
+    )
+    if repeats or not array.flags.writeable or isinstance(x, np.generic | int | float):
+        return Operand(array, spec, kind, None)
+    if is_torch(x) and (not x.is_cpu or x.is_neg()):
+        return Operand(array, spec, kind, lambda: _copy_back(array, x))
+    return Operand(array, spec, kind, lambda: x)
+
+
+def output(what: str, out: Tensor) -> Operand:
+    result = operand(what, out)
+    if result.finish is None:
+        raise InvalidArgumentError(f"{what}: out must be an array that can be written")
+    return result
+
+
+def is_torch(x: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
+def as_array(what: str, x: Tensor) -> tuple[Array, Kind]:
+    """The array is `x`'s own memory, unless that is a scalar or not on the CPU."""
+    if isinstance(x, np.ndarray):
+        return np.asarray(x), as_numpy
+    if isinstance(x, np.generic):
+        return np.asarray(x), _as_numpy_scalar
+    if isinstance(x, int | float):
+        return np.asarray(x), _as_number
+    if not is_torch(x):
+        raise InvalidArgumentError(
+            f"{what}: a tensor is a NumPy array, a torch tensor or a number, not {type(x).__name__}"
+        )
+    torch = sys.modules["torch"]
+    kind = functools.partial(as_torch, device=x.device)
+    try:
+        if x.dtype == torch.bfloat16:
+            return x.detach().resolve_neg().cpu().view(torch.int16).numpy().view(bfloat16), kind
+        return x.numpy(force=True), kind
+    except (TypeError, RuntimeError) as error:
+        raise InvalidArgumentError(f"{what}: cannot read this torch tensor: {error}") from None
+
+
+def dtype_and_kind(dtype: Any) -> tuple[np.dtype[Any], Kind]:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(dtype, torch.dtype):
+        return _named(str(dtype).removeprefix("torch.")), as_torch
+    try:
+        return _supported("empty", np.dtype(dtype)), as_numpy
+    except TypeError:
+        return _named(str(dtype)), as_numpy
+
+
+def as_numpy(array: Array) -> Tensor:
+    return array
+
+
+def as_torch(array: Array, device: Any = "cpu") -> Tensor:
+    torch = sys.modules["torch"]
+    if array.dtype == bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
+    return torch.from_numpy(array).to(device)
+
+
+def _as_numpy_scalar(array: Array) -> Tensor:
+    return array[()] if array.ndim == 0 else array
+
+
+def _as_number(array: Array) -> Tensor:
+    return array.item() if array.ndim == 0 and array.dtype != bfloat16 else array
+
+
+def _copy_back(array: Array, x: Tensor) -> Tensor:
+    with sys.modules["torch"].inference_mode(x.is_inference()):
+        x.detach().copy_(as_torch(array))
+    return x
+
+
+def _named(name: str) -> np.dtype[Any]:
+    if name not in _BY_NAME:
+        raise refusal("dtype", name, "one of " + ", ".join(_BY_NAME))
+    return _BY_NAME[name]
+
+
+def _supported(what: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    little = dtype if dtype.isnative else dtype.newbyteorder("<")
+    if little not in _CODES:
+        raise InvalidArgumentError(
+            f"{what}: the dtype is {dtype}; convert it to one of {', '.join(_BY_NAME)}"
+        )
+    return little
