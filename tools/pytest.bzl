@@ -1,7 +1,7 @@
 """Python tests, run by the environment's pytest."""
 
 def pytest(name, data = [], **kwargs):
-    """Runs NAME.py. Imports start at the project's root, and --test_filter is pytest's -k.
+    """Runs NAME.py. Imports start at the root and at client/python. --test_filter is pytest's -k.
 
     Args:
       name: the test, and its file without ".py".
