@@ -1,0 +1,100 @@
+"""The model wrapper."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any, NoReturn, SupportsFloat
+
+import torch
+from torch import nn
+
+from gradkv import Client, InvalidArgumentError
+from gradkv._arguments import LARGEST, real_number, weight_of, whole_number
+from gradkv.torch._forwards import Forward
+from gradkv.torch._names import next_name
+from gradkv.torch._nested import tensors_in
+from gradkv.torch._reducer import Reducer, sparse_refusal
+from gradkv.torch._replicas import check_alike, copy_from_rank_0
+
+
+class DataParallel[M: nn.Module](nn.Module):
+    """Makes `backward()` leave on every rank the gradient of the global batch.
+
+    Each rank's loss should be the mean over its own samples. All ranks wrap their models in the
+    same order, and get rank 0's parameters and buffers. A forward call waits for no other rank.
+
+    Args:
+      module: the model.
+      kv: this worker's client.
+      dim: the batch dimension of the first tensor among a forward call's arguments.
+      bucket_cap_mb: gradients are sent in buckets of about this many MiB.
+    """
+
+    def __init__(self, module: M, kv: Client, *, dim: int = 0, bucket_cap_mb: float = 25) -> None:
+        super().__init__()
+        _refuse_unsupported(module)
+        self.module = module
+        self.dim = whole_number("dim", dim)
+        self.require_backward_grad_sync = True
+        bucket_bytes = int(real_number("bucket_cap_mb", bucket_cap_mb, LARGEST) * 2**20)
+        self._kv = kv
+        self._name = next_name(kv, "DataParallel")
+        self._reducer = Reducer(kv, self._name, bucket_bytes)
+        check_alike(kv, self._name, module, bucket_bytes)
+        state = itertools.chain(module.parameters(), module.buffers())
+        copy_from_rank_0(kv, f"{self._name}, start", state)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return self.module(*args, **kwargs)
+        call = self._prepare((args, kwargs))
+        return self._follow(call, self.module(*args, **kwargs))
+
+    def set_weight(self, weight: SupportsFloat) -> None:
+        """Says what the next `backward()`'s loss is a mean over: so many tokens, for example.
+
+        With 0 it contributes nothing, whatever its gradients are.
+        """
+        self._reducer.given_weight = weight_of(weight)
+
+    @contextlib.contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Gradients of forward calls made in here wait for the next ordinary `backward()`.
+
+        Divide each micro-batch's mean loss by the number of micro-batches, and the result is the
+        gradient of the mean over all samples, however unequal the micro-batches are.
+        """
+        before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
+        try:
+            yield
+        finally:
+            self.require_backward_grad_sync = before
+
+    def sync_buffers(self) -> None:
+        """Gives every rank rank 0's buffers, such as batch statistics. All ranks call it."""
+        copy_from_rank_0(self._kv, f"{self._name}, buffers", self.module.buffers())
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError("DataParallel holds a connection: copy or save its .module instead")
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _prepare(self, inputs: object) -> Forward:
+        self._reducer.watch(dict(self.module.named_parameters()))
+        sizes = (tensor.size(self.dim) for tensor in tensors_in(inputs) if tensor.ndim > self.dim)
+        return Forward(next(sizes, None), self.require_backward_grad_sync)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _follow(self, call: Forward, output: Any) -> Any:
+        return self._reducer.follow(call, output)
+
+
+def _refuse_unsupported(module: nn.Module) -> None:
+    if not isinstance(module, nn.Module):
+        raise InvalidArgumentError(f"module must be a torch.nn.Module, not {type(module).__name__}")
+    for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
+        if nn.parameter.is_lazy(tensor):
+            raise InvalidArgumentError(f'"{name}" has no shape yet: run the model once first')
+    for name, part in module.named_modules():
+        embeds = isinstance(part, nn.Embedding | nn.EmbeddingBag)
+        if embeds and part.sparse and part.weight.requires_grad:
+            raise sparse_refusal(f"{name}.weight".removeprefix("."))

@@ -1,0 +1,165 @@
+"""The batch sampler, which keeps the position of training rather than that of loading."""
+
+import copy
+import dataclasses
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+from torch.utils.data import Sampler
+
+from gradkv import Batch, Client, FailedPreconditionError, InvalidArgumentError
+from gradkv.torch._names import next_name
+
+
+@dataclasses.dataclass
+class _Loop:
+    start: dict[str, Any]
+    unfollowed: bool = False  # A plain DataLoader has sent its indices to other processes.
+    finished: bool = False
+
+
+class _Indices(list[int]):
+    """Being pickled is the only sign that a plain DataLoader has workers, and so runs ahead."""
+
+    def __init__(self, batch: Batch, loop: _Loop) -> None:
+        super().__init__(batch.indices.tolist())
+        self._loop = loop
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._loop.unfollowed = True
+        return list, (self[:],)
+
+    def __deepcopy__(self, memo: object) -> list[int]:
+        return self[:]
+
+    def __copy__(self) -> list[int]:
+        return self[:]
+
+
+class BatchSampler(Sampler[list[int]]):
+    """This rank's indices of each global batch, for a DataLoader's `batch_sampler`.
+
+    A loop runs to the end of the epoch, and the next loop is the next epoch. All ranks loop alike.
+
+    Args:
+      dataset: or its length. With `root`, the other ranks may give None.
+      kv: this worker's client.
+      name: needed only if the ranks make their samplers in different orders.
+      **options: those of `Client.batches`, except `size` and `epochs`.
+    """
+
+    def __init__(
+        self, dataset: Sized | int | None, kv: Client, *, name: str | None = None, **options: Any
+    ) -> None:
+        for option in options.keys() & {"size", "epochs"}:
+            raise InvalidArgumentError(
+                f"BatchSampler takes no {option}: each loop is one epoch of the dataset"
+            )
+        size = len(dataset) if isinstance(dataset, Sized) else dataset
+        self._kv = kv
+        self._balances = bool(options.get("balance"))
+        self._batches = kv.batches(name or next_name(kv, "BatchSampler"), size=size, **options)
+        self._batches.report_pace(0, 0)
+        self._batches.set_epoch(0)
+        self._settle()
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next batch to be trained on begins in."""
+        return int(self._state["epoch"])
+
+    @property
+    def batch(self) -> Batch:
+        """The batch that the loop gave last, with its `padding` and `epoch_detail`."""
+        self._require_followed("the batch being trained on")
+        if self._batch is None:
+            raise FailedPreconditionError("no batch has been given since the position was set")
+        return self._batch
+
+    def __len__(self) -> int:
+        """The batches in the loop under way, or else in the next."""
+        return self._length
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return self._follow(self._as_lists)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Goes to the start of `epoch`, unless a position in it has just been restored."""
+        if self._batch is None or self._batch.epoch != epoch:
+            self._rewind()
+        self._batches.set_epoch(epoch)
+        self._settle()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after `batch`, as plain JSON data. It holds at any world size."""
+        self._require_followed("the position")
+        return copy.deepcopy(self._state)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._batches.load_state_dict(state)
+        self._settle()
+
+    def _settle(self) -> None:
+        self._state = self._batches.state_dict()
+        self._length = len(self._batches)
+        self._batch: Batch | None = None
+        self._loop: _Loop | None = None
+
+    def _rewind(self) -> None:
+        """Takes back what was fetched and not trained on. If that is unknown, the whole loop."""
+        loop = self._loop
+        unknown = loop is not None and loop.unfollowed and not loop.finished
+        self._batches.load_state_dict(loop.start if loop and unknown else self._state)
+
+    def _require_followed(self, what: str) -> None:
+        if self._loop is not None and self._loop.unfollowed:
+            raise FailedPreconditionError(
+                f"{what} is unknown, because a plain DataLoader with num_workers > 0 loads ahead "
+                "of training: use gradkv.torch.DataLoader in its place"
+            )
+
+    def _as_lists(self, batches: Iterator[Batch]) -> Iterator[tuple[Batch, list[int]]]:
+        assert self._loop is not None
+        for batch in batches:
+            if self._balances:
+                self._require_followed("the pace for balance=True")
+            if len(batch.indices) == 0:
+                warnings.warn(
+                    "this rank's batch is empty, which a plain DataLoader's default collate_fn "
+                    "cannot take: use gradkv.torch.DataLoader",
+                    stacklevel=1,
+                )
+            yield batch, _Indices(batch, self._loop)
+
+    def _follow[T](
+        self, load: Callable[[Iterator[Batch]], Iterable[tuple[Batch, T]]]
+    ) -> Iterator[T]:
+        """One loop. `load` pairs each batch with its data, and may read ahead."""
+        self._rewind()
+        self._settle()
+        loop = self._loop = _Loop(self._state)
+        given = 0
+        try:
+            loaded = load(iter(self._batches))
+            start = self._busy_seconds()
+            for batch, data in loaded:
+                self._batch, self._state = batch, self._batches.state_dict(after=batch)
+                given += 1
+                yield data
+                if self._loop is not loop:
+                    raise FailedPreconditionError(
+                        "set_epoch, load_state_dict or another loop has moved the sampler "
+                        "since this loop began"
+                    )
+                before, start = start, self._busy_seconds()
+                self._batches.report_pace(len(batch.indices), max(start - before, 0))
+            loop.finished = True
+            self._state, self._length = self._batches.state_dict(), len(self._batches)
+        finally:
+            if self._loop is loop and not (loop.finished or loop.unfollowed):
+                self._length -= given
+
+    def _busy_seconds(self) -> float:
+        return time.monotonic() - self._kv.seconds_waited
