@@ -5,6 +5,7 @@ sh_binary(
     data = glob(["*.py"]) + [
         ":one_host",
         "//cli:gradkv",
+        "//client/python",
         "//tests/cli:program.py",
         "//tools:netlab",
         "@deps//:bin/python",
