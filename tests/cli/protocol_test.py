@@ -108,7 +108,7 @@ BAD_OPENINGS = {
     "negative rank": request(join={"rank": -1, "world_size": 2}),
     "huge world": request(join={"rank": 0, "world_size": 1 << 30}),
     "made-up ticket": request(join={"rank": 0, "world_size": 1, "ticket": bytes(16)}),
-    "message over 4 MiB": request(join={}, data=bytes(5 << 20)),
+    "message over 16 MiB": request(join={}, data=bytes(17 << 20)),
 }
 
 
