@@ -1,8 +1,11 @@
 load("//tools:pytest.bzl", "pytest")
 
 exports_files(
-    ["program.py"],
-    visibility = ["//tests/bench:__pkg__"],
+    [
+        "conftest.py",
+        "program.py",
+    ],
+    visibility = ["//tests:__subpackages__"],
 )
 
 genrule(
