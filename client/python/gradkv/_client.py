@@ -304,7 +304,7 @@ class Client:
         return self._keys.leave().start()
 
     def close(self) -> None:
-        """Waits for all calls, and raises the job's failure or else the first that nobody saw.
+        """Waits for calls and callbacks. Raises the job's failure, or the first that nobody saw.
 
         Closing again, or in a forked child, does nothing.
         """

@@ -51,7 +51,7 @@ class Connection:
 
         async def work(_: Call[Tensor]) -> Tensor:
             self.session.check_open("empty")
-            return kind(spec.view(await self.memory.allocate(spec.nbytes)))
+            return kind(spec.view(await self.memory.allocate(f"empty {spec}", spec.nbytes)))
 
         return Call(self.loop, "empty", work)
 
@@ -74,6 +74,7 @@ class Connection:
         reported = closing._seen
         error = closing.exception()
         self.drop()
+        self.loop.callbacks.join()
         if error and not reported:
             raise error
 
@@ -99,7 +100,7 @@ class Connection:
         self.loop.stop()
 
     def _at_exit(self) -> None:
-        crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+        crashed = hasattr(sys, "last_exc") and not hasattr(sys, "ps1")
         try:
             if not crashed:
                 self.close()

@@ -1,7 +1,6 @@
 """The outcome of a call, and the threads on which its callbacks run."""
 
 import concurrent.futures
-import contextlib
 import queue
 import threading
 import time
@@ -19,9 +18,11 @@ class Gate:
         self._waiters: list[threading.Lock] = []
 
     def open(self) -> None:
+        if self.is_open:
+            return
         self.is_open = True
-        while self._waiters:
-            self._waiters.pop().release()
+        for waiter in self._waiters.copy():
+            waiter.release()
 
     def wait(self, timeout: float | None) -> None:
         waiter = threading.Lock()
@@ -30,6 +31,7 @@ class Gate:
         if not self.is_open:
             limit = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
             waiter.acquire(timeout=limit)
+        self._waiters.remove(waiter)
 
 
 class Waits:
@@ -61,16 +63,31 @@ class CallbackThreads:
 
     def __init__(self) -> None:
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._idle = threading.Semaphore(1)
+        self._threads: list[threading.Thread] = []
+        self._add_thread()
 
     def run(self, task: Callable[[], object]) -> None:
         self._tasks.put(task)
         if not self._idle.acquire(blocking=False):
-            with contextlib.suppress(RuntimeError):  # At exit, Python starts no more threads.
-                threading.Thread(target=self._serve, name="gradkv callback", daemon=True).start()
+            self._add_thread()
 
     def stop(self) -> None:
         self._tasks.put(None)
+
+    def join(self) -> None:
+        """Comes after `stop`. A task cannot wait for itself, nor for one that may wait for it."""
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
+                thread.join()
+
+    def _add_thread(self) -> None:
+        thread = threading.Thread(target=self._serve, name="gradkv callback", daemon=True)
+        self._threads.append(thread)
+        try:
+            thread.start()
+        except RuntimeError:  # At exit, Python starts no more. The others take the task.
+            self._threads.pop()
 
     def _serve(self) -> None:
         while (task := self._tasks.get()) is not None:

@@ -127,10 +127,7 @@ class Lanes:
             return
         transfer.slot = round.lane.slot
         if transfer.slot is None or transfer.slot.size < size:
-            try:
-                transfer.slot = await self._memory.slot(size)
-            except Error as error:
-                raise within(round.what, error) from None
+            transfer.slot = await self._memory.slot(round.what, size)
 
     def _send(self, call: Call[Any], round: Round) -> Awaitable[Answer]:
         data = round.transfer.load(round.request) if round.transfer else b""

@@ -22,19 +22,18 @@ class Loop:
         self._events = asyncio.SelectorEventLoop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._failed: list[Future[Any]] = []
-        self._lock = threading.RLock()  # Finalizers and signal handlers post too.
         self._stopped = False
+        self._draining = False
         self._thread = threading.Thread(target=self._run, name="gradkv client", daemon=True)
         self._thread.start()
 
     def post(self, action: Callable[[], object]) -> bool:
-        """From any thread. Returns whether the action will run."""
-        if _fork.in_child():
+        """Returns whether the action is sure to run. With no lock, signal handlers can post too."""
+        if self._stopped or _fork.in_child():
             return False
-        with self._lock:
-            if not self._stopped:
-                self._events.call_soon_threadsafe(action)
-            return not self._stopped
+        with contextlib.suppress(RuntimeError):  # The loop has stopped and closed since.
+            self._events.call_soon_threadsafe(action)
+        return not self._stopped
 
     def join(self) -> None:
         self._thread.join()
@@ -42,6 +41,8 @@ class Loop:
     # The rest is for the loop's own thread.
 
     def spawn(self, call: "Call[Any]") -> None:
+        if self._draining:
+            return
         task = self._events.create_task(call.run())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -60,13 +61,13 @@ class Loop:
 
     def stop(self) -> None:
         """Takes no more calls. The thread ends once those that it has are done."""
-        with self._lock:
-            if not self._stopped:
-                self._stopped = True
-                self._events.call_soon(self._events.stop)
+        if not self._stopped:
+            self._stopped = True
+            self._events.call_soon(self._events.stop)
 
     def _run(self) -> None:
         self._events.run_forever()
+        self._draining = True
         self._events.run_until_complete(self.other_calls())
         self._events.close()
         self.callbacks.stop()

@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 
-from gradkv._errors import ResourceExhaustedError
+from gradkv._errors import Error, ResourceExhaustedError, within
 from gradkv._loop import Loop
 from gradkv._session import Session
 from gradkv._tensors import Array
@@ -37,11 +37,14 @@ class Memory:
         self._slab: weakref.ref[Array] | None = None
         self._slab_used = 0
 
-    async def allocate(self, size: int) -> Array:
+    async def allocate(self, what: str, size: int) -> Array:
         """Zeroed bytes. They are ordinary memory if the session has no other."""
         if size == 0 or not self._session.has_shared_memory:
             return np.zeros(size, np.uint8)
-        answer = await self._session.send("allocate", pb.Request(allocate={"size": size}))
+        try:
+            answer = await self._session.send("allocate", pb.Request(allocate={"size": size}))
+        except Error as error:
+            raise within(what, error) from None
         assert answer.payload is not None
         start = answer.payload.ctypes.data
         self._segments[start] = answer.reply.segment.id, answer.payload
@@ -54,16 +57,16 @@ class Memory:
     def needs_slot(self, size: int) -> bool:
         return self._session.has_shared_memory and size > _LARGEST_INLINE
 
-    async def slot(self, size: int) -> Array:
+    async def slot(self, what: str, size: int) -> Array:
         """Bytes through which ordinary tensors pass. Small slots share a segment."""
         if size > _LARGEST_IN_SLAB:
-            return await self.allocate(size)
+            return await self.allocate(what, size)
         slab = self._slab() if self._slab else None
         if slab is None or self._slab_used + size > _SLAB_BYTES:
             try:
-                slab = await self.allocate(_SLAB_BYTES)
+                slab = await self.allocate(what, _SLAB_BYTES)
             except ResourceExhaustedError:
-                return await self.allocate(size)
+                return await self.allocate(what, size)
             self._slab, self._slab_used = weakref.ref(slab), 0
         start = self._slab_used
         self._slab_used += -(-size // _ALIGNMENT) * _ALIGNMENT

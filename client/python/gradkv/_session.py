@@ -87,8 +87,7 @@ class Session:
         elif answer.reply.HasField("error"):
             future.set_exception(answer.error)
         else:
-            if what == "allocate":
-                self.release(answer.reply.segment.id)
+            self.release(answer.reply.segment.id)  # It could not be mapped.
             future.set_exception(within(what, answer.error))
 
     def _on_loss(self, cause: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from gradkv._arguments import name_of, refusal, seconds_of, whole_number
 from gradkv._errors import InvalidArgumentError, PermissionDeniedError
 
+_DEFAULT_SOCKET = "/tmp/gradkv-{user}/daemon.sock"
 _DEFAULT_TIMEOUT = 60.0
 _LARGEST_WORLD = 65536
 _LONGEST_PATH = 104  # With ".fd" and a zero, it fills sockaddr_un.
@@ -58,7 +59,7 @@ def resolve(
 
 
 def default_socket_path() -> str:
-    return f"/tmp/gradkv-{os.geteuid()}/daemon.sock"
+    return _DEFAULT_SOCKET.format(user=os.geteuid())
 
 
 def check_private(folder: str) -> None:

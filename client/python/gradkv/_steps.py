@@ -177,10 +177,10 @@ class Pass:
             self._parcel = self._share(None, root)
         try:
             cut = _parcel.unpack(self._parcel.result())
-            batch = self._ask(request)
         except Error:
             self._parcel = None
             raise
+        batch = self._ask(request)
         self._parcel = None
         return batch, cut
 

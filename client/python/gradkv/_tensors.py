@@ -104,8 +104,7 @@ def output(what: str, out: Tensor) -> Operand:
 
 
 def is_torch(x: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(x, torch.Tensor)
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def as_array(what: str, x: Tensor) -> tuple[Array, Kind]:
@@ -131,8 +130,7 @@ def as_array(what: str, x: Tensor) -> tuple[Array, Kind]:
 
 
 def dtype_and_kind(dtype: Any) -> tuple[np.dtype[Any], Kind]:
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(dtype, torch.dtype):
+    if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())):
         return _named(str(dtype).removeprefix("torch.")), as_torch
     try:
         return _supported("empty", np.dtype(dtype)), as_numpy
