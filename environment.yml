@@ -9,12 +9,15 @@ dependencies:
   - cuda-version=12.9
   - cuda-nvcc-impl=12.9.86
   - cuda-cudart-static=12.9.79
+  - cuda-nvml-dev=12.9.79
   # Libraries. The Bazel package fixes the gRPC, Protobuf and Abseil versions.
   - libgrpc=1.78.1
   - libprotobuf=6.33.5
   - libabseil=20260107.1
   - spdlog=1.17
   - libhwy=1.4
+  - highs=1.15
+  - pugixml=1.15
   - cli11=2.7
   - zlib=1.3  # For its pkg-config file, which gRPC's requires.
   # Tests, the demo's data, and checks.
@@ -23,9 +26,11 @@ dependencies:
   - grpcio=1.78.1
   - protobuf=6.33.5
   - numpy=2.5
+  - pytorch-cpu=2.10
   - scikit-learn=1.9
   - pytest=9.1
   - buildifier=8.5
   - clang-tools=22
   - ruff=0.16
   - mypy=1.20
+  - types-protobuf=7.34

@@ -5,6 +5,8 @@ cc_library(
     srcs = [
         "batch_calls.cc",
         "batch_calls.h",
+        "batch_root.cc",
+        "batch_root.h",
         "client.cc",
         "collective_calls.cc",
         "collective_calls.h",
@@ -22,8 +24,10 @@ cc_library(
         "transfer.h",
     ],
     hdrs = [
+        "batches.h",
         "client.h",
         "future.h",
+        "waiting.h",
     ],
     visibility = ["//visibility:public"],
     deps = [

@@ -1,120 +1,225 @@
 #include "client/batch_calls.h"
 
-#include <cstddef>
-#include <deque>
+#include <chrono>
+#include <limits>
 #include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "client/arguments.h"
-#include "client/outcome.h"
+#include "client/batch_root.h"
+#include "client/fork.h"
+#include "client/waiting.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::client {
 namespace {
 
-constexpr size_t kBatchesAhead = 4;
+static_assert(static_cast<int>(Tail::kWrap) == v1::BatchPlan::TAIL_WRAP &&
+              static_cast<int>(Deal::kSame) == v1::BatchPlan::DEAL_SAME);
 
-absl::StatusOr<int64_t> CountSteps(const BatchOptions& options) {
-  for (const auto& [name, value] : {std::pair{"size", options.size},
-                                    {"global_batch", options.global_batch},
-                                    {"epochs", options.epochs}}) {
-    if (value < 1) {
-      return absl::InvalidArgumentError(absl::StrCat(name, " must be at least 1, but is ", value));
-    }
-  }
-  const int64_t per_epoch = (options.size - 1) / options.global_batch + 1;
-  int64_t steps = 0;
-  if (__builtin_mul_overflow(per_epoch, options.epochs, &steps)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(options.epochs, " epochs of ", per_epoch, " steps are too many to count"));
-  }
-  return steps;
+// All but where it starts and ends.
+v1::BatchPlan PlanOf(const BatchOptions& options) {
+  v1::BatchPlan plan;
+  plan.set_size(options.size);
+  plan.set_global_batch(options.global_batch);
+  plan.set_seed(options.seed);
+  plan.set_sequential(!options.shuffle);
+  plan.set_tail(static_cast<v1::BatchPlan::Tail>(options.tail));
+  plan.set_deal(static_cast<v1::BatchPlan::Deal>(options.deal));
+  plan.mutable_batch_sizes()->Add(options.batch_sizes.begin(), options.batch_sizes.end());
+  plan.set_balance(options.balance);
+  plan.mutable_max_batch_sizes()->Add(options.max_batch_sizes.begin(),
+                                      options.max_batch_sizes.end());
+  return plan;
 }
 
-absl::StatusOr<Batch> ReadBatch(int64_t step, const absl::StatusOr<Answer>& answer) {
-  GRADKV_RETURN_IF_ERROR(answer.status());
-  const v1::Batch& batch = answer->reply.batch();
-  return Batch{.step = step,
-               .epoch = batch.epoch(),
-               .indices = {batch.indices().begin(), batch.indices().end()},
-               .padding = batch.padding()};
+v1::BatchPosition ToProto(const BatchPosition& position) {
+  v1::BatchPosition proto;
+  proto.set_size(position.size);
+  proto.set_seed(position.seed);
+  proto.set_epoch(position.epoch);
+  for (const auto& [begin, end] : position.left) {
+    v1::BatchPosition::Range& range = *proto.add_left();
+    range.set_begin(begin);
+    range.set_end(end);
+  }
+  return proto;
 }
 
-class PrefetchingStream final : public BatchStream {
+BatchPosition FromProto(const v1::BatchPosition& proto) {
+  BatchPosition position{proto.size(), proto.seed(), proto.epoch()};
+  for (const auto& range : proto.left()) position.left.emplace_back(range.begin(), range.end());
+  return position;
+}
+
+class DealtBatches final : public BatchStream {
  public:
-  // `call` lacks only its step.
-  PrefetchingStream(std::weak_ptr<Session> session, v1::GetBatch call, int64_t steps)
-      : session_(std::move(session)), call_(std::move(call)), steps_(steps) {}
+  // `call` has its name, and its plan but for the start and the end.
+  DealtBatches(std::weak_ptr<Session> session, v1::GetBatch call, const BatchOptions& options,
+               std::optional<BatchRoot> root, std::shared_ptr<std::atomic<uint64_t>> passes)
+      : session_(std::move(session)),
+        timeout_(options.timeout),
+        root_(std::move(root)),
+        passes_(std::move(passes)),
+        call_(std::move(call)),
+        epochs_(options.epochs) {}
 
-  absl::Status AwaitFirst(Session& session) {
-    FetchAhead(session, 1);
-    return ahead_.front().Wait().status();
-  }
+  absl::Status Rewind() { return MoveTo(StartOf(0), epochs_); }
 
   int64_t steps() const override { return steps_; }
+  BatchPosition position() const override { return position_; }
+
+  absl::Status SetEpoch(int64_t epoch) override {
+    const bool stays = position_.epoch == epoch && !began_epoch_;
+    GRADKV_RETURN_IF_ERROR(MoveTo(stays ? position_ : StartOf(epoch), After(epoch)));
+    one_epoch_ = true;
+    return absl::OkStatus();
+  }
+
+  absl::Status Restore(const BatchPosition& position) override {
+    return MoveTo(position, one_epoch_ ? After(position.epoch) : epochs_);
+  }
 
   absl::StatusOr<std::optional<Batch>> Next() override {
-    GRADKV_RETURN_IF_ERROR(CheckNotForked());
-    if (ahead_.empty() && requested_ == steps_) return std::nullopt;
-    const std::shared_ptr<Session> session = session_.lock();
-    if (session == nullptr) return absl::FailedPreconditionError(What() + ": the client is closed");
-    GRADKV_RETURN_IF_ERROR(session->CheckOpen(What()));
-    FetchAhead(*session, kBatchesAhead);
-    // A failure stays at the front, so that no batch is skipped.
-    GRADKV_ASSIGN_OR_RETURN(Batch batch, ahead_.front().Wait());
-    ahead_.pop_front();
+    NotePace();
+    if (call_.step() == steps_) return std::nullopt;
+    if (!std::exchange(has_pass_, true)) call_.set_pass((*passes_)++);
+    GRADKV_ASSIGN_OR_RETURN(const v1::Batch dealt, Fetch());
+    Batch batch{.step = call_.step(),
+                .epoch = dealt.epoch(),
+                .indices = {dealt.indices().begin(), dealt.indices().end()},
+                .padding = dealt.padding(),
+                .global_size = dealt.global_size(),
+                .previous_epoch_detail = dealt.previous_epoch_detail(),
+                .epoch_detail = dealt.epoch_detail(),
+                .is_new_epoch = dealt.is_new_epoch()};
+    if (root_) {
+      GRADKV_ASSIGN_OR_RETURN(batch.arrays, root_->ShareArrays(dealt));
+    }
+    call_.set_step(call_.step() + 1);
+    position_ = FromProto(dealt.next());
+    began_epoch_ = !dealt.is_new_epoch();
+    samples_in_hand_ = dealt.indices_size();
+    handed_out_ = Waiting::WorkingTime();
     return batch;
   }
 
  private:
-  std::string What() const { return Describe("batches", call_.name()); }
+  static int64_t After(int64_t epoch) {
+    return epoch == std::numeric_limits<int64_t>::max() ? epoch : epoch + 1;
+  }
 
-  void FetchAhead(Session& session, size_t count) {
-    while (ahead_.size() < count && requested_ < steps_) {
-      const int64_t step = requested_++;
-      v1::Request request;
-      *request.mutable_get_batch() = call_;
-      request.mutable_get_batch()->set_step(step);
-      ahead_.push_back(Launch<Batch>(/*failures=*/nullptr, [&](const Done<Batch>& done) {
-        session.Send(
-            std::move(request), absl::StrCat(What(), ", step ", step),
-            [step, done](const absl::StatusOr<Answer>& answer) { done(ReadBatch(step, answer)); });
-        return absl::OkStatus();
-      }));
+  BatchPosition StartOf(int64_t epoch) const {
+    return {call_.plan().size(), call_.plan().seed(), epoch};
+  }
+
+  absl::Status MoveTo(BatchPosition position, std::optional<int64_t> end_epoch) {
+    v1::GetBatch call = call_;
+    call.set_step(0);
+    *call.mutable_plan()->mutable_start() = ToProto(position);
+    call.mutable_plan()->clear_end_epoch();
+    if (end_epoch) call.mutable_plan()->set_end_epoch(*end_epoch);
+    v1::GetBatch count = call;
+    count.set_count_only(true);
+    count.clear_pace();
+    GRADKV_ASSIGN_OR_RETURN(const v1::Batch counted, Ask(count));
+    call_ = std::move(call);
+    steps_ = counted.steps_left();
+    position_ = std::move(position);
+    has_pass_ = false;
+    began_epoch_ = false;
+    return absl::OkStatus();
+  }
+
+  void NotePace() {
+    if (samples_in_hand_ == 0 || !call_.plan().balance()) return;
+    const std::chrono::duration<double> took = Waiting::WorkingTime() - handed_out_;
+    call_.mutable_pace()->set_samples(std::exchange(samples_in_hand_, 0));
+    call_.mutable_pace()->set_seconds(took.count());
+  }
+
+  absl::StatusOr<v1::Batch> Fetch() {
+    while (true) {
+      absl::StatusOr<v1::Batch> batch = Ask(call_);
+      call_.clear_pace();
+      if (!batch.ok() || !batch->has_order_wanted() || !root_) return batch;
+      absl::StatusOr<v1::Request> order = root_->Supply(call_, batch->order_wanted());
+      if (!order.ok()) return Prefix(What(), order.status());
+      GRADKV_RETURN_IF_ERROR(Call(*std::move(order)).status());
     }
   }
 
+  absl::StatusOr<v1::Batch> Ask(const v1::GetBatch& call) const {
+    v1::Request request = NewRequest(timeout_);
+    *request.mutable_get_batch() = call;
+    GRADKV_ASSIGN_OR_RETURN(Answer answer, Call(std::move(request)));
+    return std::move(*answer.reply.mutable_batch());
+  }
+
+  absl::StatusOr<Answer> Call(v1::Request request) const {
+    GRADKV_RETURN_IF_ERROR(CheckNotForked());
+    const std::shared_ptr<Session> session = session_.lock();
+    if (session == nullptr) return absl::FailedPreconditionError(What() + ": the client is closed");
+    return session->Call(std::move(request), What());
+  }
+
+  std::string What() const { return Describe("batches", call_.name()); }
+
   const std::weak_ptr<Session> session_;
-  const v1::GetBatch call_;
-  const int64_t steps_;
-  int64_t requested_ = 0;
-  std::deque<Future<Batch>> ahead_;
+  const std::optional<absl::Duration> timeout_;
+  const std::optional<BatchRoot> root_;
+  const std::shared_ptr<std::atomic<uint64_t>> passes_;
+
+  v1::GetBatch call_;  // For the next batch.
+  const std::optional<int64_t> epochs_;
+  bool one_epoch_ = false;
+  int64_t steps_ = 0;
+  BatchPosition position_;
+  bool has_pass_ = false;     // A pass is counted at its first batch, not when it is planned.
+  bool began_epoch_ = false;  // A batch of this pass has begun in the position's epoch.
+
+  int64_t samples_in_hand_ = 0;
+  Waiting::Clock::time_point handed_out_;
 };
+
+absl::Status CheckOptions(std::string_view name, const BatchOptions& options) {
+  GRADKV_RETURN_IF_ERROR(CheckName(name));
+  GRADKV_RETURN_IF_ERROR(CheckTimeout(options.timeout));
+  if (options.epochs && *options.epochs < 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("epochs must not be negative, but is ", *options.epochs));
+  }
+  if (!options.root && (options.order || options.load)) {
+    return absl::InvalidArgumentError("order and load need root, the rank that runs them");
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<BatchStream>> BatchCalls::Start(std::string_view name,
                                                                const BatchOptions& options) {
-  const absl::StatusOr<int64_t> steps = CountSteps(options);
-  absl::Status status = CheckName(name);
-  status.Update(steps.status());
-  if (!status.ok()) return Prefix(Describe("batches", name), status);
-
+  GRADKV_RETURN_IF_ERROR(Prefix(Describe("batches", name), CheckOptions(name, options)));
   v1::GetBatch call;
   call.set_name(name);
-  v1::BatchPlan& plan = *call.mutable_plan();
-  plan.set_size(options.size);
-  plan.set_global_batch(options.global_batch);
-  plan.set_seed(options.seed);
-  plan.set_sequential(!options.shuffle);
-
-  const absl::MutexLock lock(mutex_);
-  uint64_t& passes = passes_[name];
-  call.set_pass(passes);
-  auto stream = std::make_unique<PrefetchingStream>(session_, std::move(call), *steps);
-  GRADKV_RETURN_IF_ERROR(stream->AwaitFirst(*session_));
-  ++passes;
+  *call.mutable_plan() = PlanOf(options);
+  std::optional<BatchRoot> root;
+  if (options.root) {
+    GRADKV_ASSIGN_OR_RETURN(
+        root, BatchRoot::Agree(collectives_, call.name(), rank_, options, *call.mutable_plan()));
+    call.set_whole(root->needs_all_indices());
+  }
+  auto stream = std::make_unique<DealtBatches>(session_, std::move(call), options, std::move(root),
+                                               PassesOf(name));
+  GRADKV_RETURN_IF_ERROR(stream->Rewind());
   return stream;
+}
+
+BatchCalls::Passes BatchCalls::PassesOf(std::string_view name) {
+  const absl::MutexLock lock(mutex_);
+  Passes& passes = passes_[name];
+  if (passes == nullptr) passes = std::make_shared<std::atomic<uint64_t>>();
+  return passes;
 }
 
 }  // namespace gradkv::client

@@ -1,6 +1,7 @@
 #ifndef GRADKV_CLIENT_BATCH_CALLS_H_
 #define GRADKV_CLIENT_BATCH_CALLS_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -11,7 +12,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "client/client.h"
+#include "client/batches.h"
+#include "client/collective_calls.h"
 #include "client/session.h"
 
 namespace gradkv::client {
@@ -19,18 +21,24 @@ namespace gradkv::client {
 // Client::Batches. Thread-safe.
 class BatchCalls {
  public:
-  explicit BatchCalls(std::shared_ptr<Session> session) : session_(std::move(session)) {}
+  // Streams use `collectives` only while the session is open.
+  BatchCalls(std::shared_ptr<Session> session, CollectiveCalls& collectives, int rank)
+      : session_(std::move(session)), collectives_(collectives), rank_(rank) {}
 
-  // Waits for the first batch, so that the daemon's refusal comes from here. A refused start does
-  // not count as a pass.
   absl::StatusOr<std::unique_ptr<BatchStream>> Start(std::string_view name,
                                                      const BatchOptions& options);
 
  private:
+  using Passes = std::shared_ptr<std::atomic<uint64_t>>;
+
+  Passes PassesOf(std::string_view name);
+
   const std::shared_ptr<Session> session_;
+  CollectiveCalls& collectives_;
+  const int rank_;
 
   absl::Mutex mutex_;
-  absl::flat_hash_map<std::string, uint64_t> passes_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, Passes> passes_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gradkv::client

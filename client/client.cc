@@ -54,7 +54,7 @@ struct Client::Impl {
   client::Failures failures;
   client::KeyCalls keys{*session, *memory};
   client::CollectiveCalls collectives{*session, *memory};
-  client::BatchCalls batches{session};
+  client::BatchCalls batches{session, collectives, settings.rank.value_or(-1)};
   std::atomic<bool> closed = false;
 };
 

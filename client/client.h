@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "client/batches.h"
 #include "client/future.h"
 #include "client/options.h"
 #include "tensor/tensor.h"
@@ -21,22 +22,6 @@ struct KeyInfo {
   TensorSpec tensor;
   UpdateRule rule;
   uint64_t round = 0;  // How many rounds of pushes the value has seen.
-};
-
-// This rank's part of one global batch.
-struct Batch {
-  int64_t step = 0;  // From 0, through all epochs.
-  int64_t epoch = 0;
-  std::vector<int64_t> indices;
-  int64_t padding = 0;  // How many of the last indices only fill up the epoch.
-};
-
-// Fetches ahead of need. For one thread at a time.
-class BatchStream {
- public:
-  virtual ~BatchStream() = default;
-  virtual int64_t steps() const = 0;                        // In all epochs.
-  virtual absl::StatusOr<std::optional<Batch>> Next() = 0;  // Nothing after the last.
 };
 
 // One worker of a job. Thread-safe.

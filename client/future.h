@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/notification.h"
 #include "client/fork.h"
+#include "client/waiting.h"
 
 namespace gradkv {
 
@@ -33,6 +34,7 @@ class Future {
   // Needs no timeout of its own, because every call has one.
   Result Wait() const {
     if (absl::Status forked = client::CheckNotForked(); !forked.ok() && !Ready()) return forked;
+    const client::Waiting waiting;
     state_->done.WaitForNotification();
     state_->seen = true;
     return state_->result;

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "client/waiting.h"
+
 namespace gradkv::client {
 
 bool Lanes::IsFree(const std::string& name) const {
@@ -21,6 +23,7 @@ std::vector<TurnPtr> Lanes::Enter(std::span<const Key> names, bool deletes) {
     for (const Key& key : names) {
       const auto free = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return IsFree(key.name); };
       if (free()) continue;
+      const Waiting waiting;
       mutex_.Await(absl::Condition(&free));
       waited = true;
     }
@@ -58,6 +61,7 @@ void Lanes::Learn(const std::string& name, const TensorSpec& spec, uint64_t roun
 
 Lanes::PullTicket Lanes::BeginPull(const std::string& name, size_t slot_bytes) {
   const auto ready = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !IsBeingDeleted(name); };
+  const Waiting waiting;
   const absl::MutexLock lock(mutex_, absl::Condition(&ready));
   const auto entry = lanes_.find(name);
   if (entry == lanes_.end()) return {};

@@ -80,14 +80,6 @@ struct RootOptions {
   std::optional<absl::Duration> timeout;
 };
 
-struct BatchOptions {
-  int64_t size = 0;          // Samples in the data set.
-  int64_t global_batch = 0;  // Samples in one step, over all ranks.
-  uint64_t seed = 0;
-  int64_t epochs = 1;
-  bool shuffle = true;
-};
-
 }  // namespace gradkv
 
 #endif  // GRADKV_CLIENT_OPTIONS_H_

@@ -12,6 +12,8 @@ std::vector<std::pair<std::string, int>> KeepaliveArguments(absl::Duration liven
   return {
       {GRPC_ARG_KEEPALIVE_TIME_MS, quarter},
       {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3 * quarter},
+      // This, not the one above, is what times a keepalive ping. It has no name in the headers.
+      {"grpc.http2.ping_timeout_ms", 3 * quarter},
       {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
   };
 }

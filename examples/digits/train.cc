@@ -66,8 +66,7 @@ absl::StatusOr<Trained> Train(gradkv::Client& kv, const Dataset& dataset) {
     for (const int64_t index : batch->indices) {
       trained.history.insert(trained.history.end(), {batch->step, index});
     }
-    const bool ends_epoch = (batch->step + 1) % (trained.steps / kEpochs) == 0;
-    if (ends_epoch && kv.rank() == 0) PrintProgress(batch->epoch, weights, dataset);
+    if (batch->is_new_epoch && kv.rank() == 0) PrintProgress(batch->epoch, weights, dataset);
   }
 }
 

@@ -32,11 +32,15 @@ bool SecretsEqual(std::string_view a, std::string_view b) {
   return difference == 0;
 }
 
+bool IsLocal(const CallbackServerContext& context) {
+  return absl::StartsWith(context.peer(), "unix:");
+}
+
 // Lets a caller in, and takes its RPC to the loop.
 struct Door {
   absl::Status Admit(const CallbackServerContext& context) const {
     // The socket's permissions guard local callers.
-    if (options.token.empty() || absl::StartsWith(context.peer(), "unix:")) return absl::OkStatus();
+    if (options.token.empty() || IsLocal(context)) return absl::OkStatus();
     const auto given = context.client_metadata().find(kTokenHeader);
     if (given == context.client_metadata().end()) {
       return absl::UnauthenticatedError("the daemon wants a token, and none was given");
@@ -50,8 +54,12 @@ struct Door {
   template <typename In, typename Out>
   grpc::ServerBidiReactor<In, Out>* Stream(const CallbackServerContext& context,
                                            Receiver<In> (Handlers::*accept)(SenderPtr<Out>)) const {
+    // gRPC times a ping from when it is written, which is never if a frozen caller's socket is
+    // full. On TCP it has the kernel time that; on a Unix socket nobody else does.
+    const absl::Duration patience =
+        IsLocal(context) ? options.liveness_timeout : absl::InfiniteDuration();
     return ServerStream<In, Out>::Start(
-        loop, Admit(context),
+        loop, Admit(context), patience,
         [this, accept](SenderPtr<Out> sender) { return (handlers.*accept)(std::move(sender)); });
   }
 

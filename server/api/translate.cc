@@ -63,6 +63,9 @@ absl::Status TranslateVerb(const v1::Request& request, Call& call) {
     case v1::Request::kGetBatch:
       call.batch = request.get_batch();
       return SetVerb(Verb::kGetBatch, request.get_batch().name(), call);
+    case v1::Request::kSupplyOrder:
+      call.order = request.supply_order();
+      return SetVerb(Verb::kSupplyOrder, request.supply_order().name(), call);
     case v1::Request::kListKeys:
       call.verb = Verb::kListKeys;
       return absl::OkStatus();
@@ -79,6 +82,7 @@ absl::Status TranslateVerb(const v1::Request& request, Call& call) {
 
 bool HasInput(const Call& call) {
   if (call.verb == Verb::kBroadcast) return call.rank == call.root;
+  if (call.verb == Verb::kSupplyOrder) return true;
   return call.is_round() && call.verb != Verb::kDelete && call.verb != Verb::kBarrier;
 }
 

@@ -5,10 +5,10 @@ package(default_visibility = [
 
 cc_library(
     name = "batches",
-    srcs = ["order.cc"],
-    hdrs = ["order.h"],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     deps = [
-        "//proto:gradkv",
+        "//proto:peer",
         "//tensor",
     ],
 )

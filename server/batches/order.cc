@@ -1,74 +1,65 @@
 #include "server/batches/order.h"
 
-#include <algorithm>
+#include <bit>
 #include <numeric>
 #include <random>
-#include <string_view>
 #include <utility>
-
-#include "absl/strings/str_cat.h"
-#include "tensor/status_macros.h"
 
 namespace gradkv {
 namespace {
 
-int64_t StepsPerEpoch(const v1::BatchPlan& plan) {
-  return (plan.size() - 1) / plan.global_batch() + 1;
-}
-
-absl::Status CheckRange(std::string_view name, int64_t value, int64_t least, int64_t most) {
-  if (value >= least && value <= most) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(name, " must be from ", least, " to ", most, ", but is ", value));
+// SplitMix64's finalizer: every bit of the input reaches every bit of the output.
+uint64_t Mix(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31);
 }
 
 }  // namespace
 
-absl::Status ValidatePlan(const v1::BatchPlan& plan, int64_t step) {
-  GRADKV_RETURN_IF_ERROR(
-      plan.sequential() ? CheckRange("size", plan.size(), 1, kMaxStep)
-                        : CheckRange("size, when shuffled,", plan.size(), 1, kShuffleLimit - 1));
-  GRADKV_RETURN_IF_ERROR(CheckRange("global_batch", plan.global_batch(), 1, kMaxGlobalBatch));
-  return CheckRange("step", step, 0, kMaxStep);
+// A Feistel network permutes a range of under four times the size. Applying it until the result is
+// below the size permutes those numbers. Saved positions depend on this, so it cannot change.
+int64_t KeyedPermutation(int64_t size, uint64_t seed, int64_t position) {
+  constexpr uint64_t kRounds = 6;
+  const auto half = (std::bit_width(static_cast<uint64_t>(size - 1)) + 1) / 2;
+  const uint64_t mask = (uint64_t{1} << half) - 1;
+  const uint64_t key = Mix(seed);
+  auto value = static_cast<uint64_t>(position);
+  do {
+    uint64_t left = value >> half;
+    uint64_t right = value & mask;
+    for (uint64_t round = 1; round <= kRounds; ++round) {
+      left = std::exchange(right, left ^ (Mix(key + (round << 32) + right) & mask));
+    }
+    value = (left << half) | right;
+  } while (std::cmp_greater_equal(value, size));
+  return static_cast<int64_t>(value);
 }
 
-int64_t EpochOf(const v1::BatchPlan& plan, int64_t step) { return step / StepsPerEpoch(plan); }
+size_t Order::Footprint(int64_t size) {
+  return size < kKeyedOrderFrom ? size * sizeof(uint32_t) : 0;
+}
 
-std::vector<uint32_t> Shuffle(int64_t size, uint64_t seed) {
-  std::vector<uint32_t> order(size);
-  std::iota(order.begin(), order.end(), 0);
+Order::Order(int64_t size, uint64_t seed)
+    : size_(size), seed_(seed), table_(Footprint(size) / sizeof(uint32_t)) {
+  std::iota(table_.begin(), table_.end(), 0);
   // Not std::shuffle, whose result differs between standard libraries.
   std::mt19937 generator(static_cast<uint32_t>(seed));
-  for (size_t i = 0; i + 1 < order.size(); ++i) {
-    std::swap(order[i], order[i + generator() % (order.size() - i)]);
+  for (size_t i = 0; i + 1 < table_.size(); ++i) {
+    std::swap(table_[i], table_[i + (generator() % (table_.size() - i))]);
   }
-  return order;
 }
 
-v1::Batch CutGlobalBatch(const v1::BatchPlan& plan, int64_t step, std::span<const uint32_t> order,
-                         int world_size) {
-  const int64_t first = step % StepsPerEpoch(plan) * plan.global_batch();
-  const int64_t real = std::min(plan.global_batch(), plan.size() - first);
-  const int64_t padded =
-      std::min(plan.global_batch(), (real + world_size - 1) / world_size * world_size);
-  v1::Batch batch;
-  batch.set_epoch(EpochOf(plan, step));
-  batch.set_padding(padded - real);
-  for (int64_t i = 0; i < padded; ++i) {
-    const int64_t position = (first + i) % plan.size();
-    batch.add_indices(order.empty() ? position : order[position]);
-  }
-  return batch;
+int64_t Order::operator[](int64_t position) const {
+  return table_.empty() ? KeyedPermutation(size_, seed_, position) : table_[position];
 }
 
-v1::Batch SliceForRank(const v1::Batch& global, int rank, int world_size) {
-  v1::Batch slice;
-  slice.set_epoch(global.epoch());
-  for (int i = rank; i < global.indices_size(); i += world_size) {
-    slice.add_indices(global.indices(i));
-    if (global.indices_size() - i <= global.padding()) slice.set_padding(slice.padding() + 1);
+const Order& RecentOrders::Get(int64_t size, uint64_t seed) {
+  for (const Order& order : orders_) {
+    if (order.Is(size, seed)) return order;
   }
-  return slice;
+  if (orders_.size() == kKept) orders_.erase(orders_.begin());
+  return orders_.emplace_back(size, seed);
 }
 
 }  // namespace gradkv

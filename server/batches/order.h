@@ -1,36 +1,47 @@
 #ifndef GRADKV_SERVER_BATCHES_ORDER_H_
 #define GRADKV_SERVER_BATCHES_ORDER_H_
 
-// Which samples make up each step, and who gets which. All of it is a pure function of the plan.
-
+#include <cstddef>
 #include <cstdint>
-#include <span>
 #include <vector>
-
-#include "absl/status/status.h"
-#include "gradkv/v1/gradkv.pb.h"
 
 namespace gradkv {
 
-// From this size up, torch.randperm shuffles in another way.
-inline constexpr int64_t kShuffleLimit = 214'748'364;
-inline constexpr int64_t kMaxGlobalBatch = 1 << 18;
-inline constexpr int64_t kMaxStep = int64_t{1} << 62;
+// From this size up, torch.randperm shuffles in another way, and a table would take gigabytes.
+inline constexpr int64_t kKeyedOrderFrom = 214'748'364;
 
-// InvalidArgument that names the argument. The functions below need a valid plan.
-absl::Status ValidatePlan(const v1::BatchPlan& plan, int64_t step);
+// A shuffle of 0 to size - 1 that is a function of size and seed alone: torch.randperm's below
+// kKeyedOrderFrom, and from there a keyed permutation in constant memory.
+class Order {
+ public:
+  static size_t Footprint(int64_t size);
 
-int64_t EpochOf(const v1::BatchPlan& plan, int64_t step);
+  Order(int64_t size, uint64_t seed);
 
-// torch.randperm(size) from a generator with this seed.
-std::vector<uint32_t> Shuffle(int64_t size, uint64_t seed);
+  bool Is(int64_t size, uint64_t seed) const { return size == size_ && seed == seed_; }
+  int64_t operator[](int64_t position) const;
 
-// One step's samples for all ranks. `order` is its epoch's, and empty for a sequential plan.
-v1::Batch CutGlobalBatch(const v1::BatchPlan& plan, int64_t step, std::span<const uint32_t> order,
-                         int world_size);
+ private:
+  int64_t size_;
+  uint64_t seed_;
+  std::vector<uint32_t> table_;
+};
 
-// Every world_size-th sample, from `rank` on.
-v1::Batch SliceForRank(const v1::Batch& global, int rank, int world_size);
+// The two orders that were asked for last. Hosts straddle at most one end of an epoch, unless
+// epochs are so short that shuffling again costs nothing.
+class RecentOrders {
+ public:
+  static constexpr size_t kKept = 2;
+
+  // Valid until the next call.
+  const Order& Get(int64_t size, uint64_t seed);
+
+ private:
+  std::vector<Order> orders_;  // Oldest first.
+};
+
+// A bijection on 0 to size - 1, for any size from 1.
+int64_t KeyedPermutation(int64_t size, uint64_t seed, int64_t position);
 
 }  // namespace gradkv
 

@@ -33,11 +33,9 @@ void Registrar::Enlist(const std::string& job, peer::Worker worker, absl::Durati
   entries_[job].waiters[session] = {std::move(worker), std::move(refused)};
   ReconcileSoon(job);
   loop_.After(timeout, [this, job, session, timeout] {
-    const std::string why =
-        reachable_.ok() ? DescribeWait(RecordOf(job)) : std::string(reachable_.message());
     Refuse(job, session,
            absl::DeadlineExceededError(
-               absl::StrCat("it has not started in ", InSeconds(timeout), ": ", why)));
+               absl::StrCat("it has not started in ", InSeconds(timeout), ": ", WhyWaiting(job))));
   });
 }
 
@@ -129,11 +127,11 @@ void Registrar::Reconcile(const std::string& job) {
   const peer::JobRecord record = RecordOf(job);
   Entry& entry = entries_[job];
   if (entry.holding.empty() || !record.holders().empty()) FinishDrops(entry, record);
-  Standing standing{.daemon = self_.id(),
-                    .holding = entry.holding,
-                    .drop = !entry.drops.empty(),
-                    .chunk_bytes = chunk_bytes_};
-  for (const auto& [session, waiter] : entry.waiters) standing.waiting.push_back(waiter.worker);
+  const Standing standing{.daemon = self_.id(),
+                          .waiting = entry.Waiting(),
+                          .holding = entry.holding,
+                          .drop = !entry.drops.empty(),
+                          .chunk_bytes = chunk_bytes_};
 
   Amendment amendment = Amend(record, daemons_, standing, absl::Now());
   for (const auto& [session, why] : amendment.refused) Refuse(job, session, why);
@@ -155,17 +153,31 @@ peer::JobRecord Registrar::RecordOf(const std::string& job) const {
 void Registrar::Describe(v1::StatusReply& reply) const {
   reply.set_coordinator_error(reachable_.message());
   reply.mutable_daemons()->Assign(daemons_.begin(), daemons_.end());
-  for (const auto& [name, record] : records_) {
-    if (record.waiting().empty()) continue;
+  const auto describe = [&](const std::string& name, const auto& waiting) {
+    if (waiting.empty()) return;
     v1::JobStatus& job = *reply.add_jobs();
     job.set_name(name);
     job.set_state(v1::JobStatus::STATE_FORMING);
-    job.set_detail(DescribeWait(record));
-    job.set_world_size(record.waiting(0).world_size());
-    for (const peer::Worker& worker : record.waiting()) {
+    job.set_detail(WhyWaiting(name));
+    for (const peer::Worker& worker : waiting) {
+      job.set_world_size(worker.world_size());
       if (worker.daemon() == self_.id()) job.add_local_ranks(worker.rank());
     }
-  }
+  };
+  for (const auto& [name, record] : records_) describe(name, record.waiting());
+  if (reachable_.ok()) return;
+  for (const auto& [name, entry] : entries_) describe(name, entry.Waiting());
+}
+
+std::string Registrar::WhyWaiting(const std::string& job) const {
+  return reachable_.ok() ? DescribeWait(RecordOf(job)) : std::string(reachable_.message());
+}
+
+std::vector<peer::Worker> Registrar::Entry::Waiting() const {
+  std::vector<peer::Worker> workers;
+  workers.reserve(waiters.size());
+  for (const auto& [session, waiter] : waiters) workers.push_back(waiter.worker);
+  return workers;
 }
 
 }  // namespace gradkv

@@ -57,6 +57,8 @@ class Registrar {
   };
 
   struct Entry {
+    std::vector<peer::Worker> Waiting() const;
+
     std::map<uint64_t, Waiter> waiters;  // By session, which is the order of arrival.
     std::vector<peer::JobRecord::Holder> holding;
     std::map<uint64_t, DropRequest> drops;
@@ -69,6 +71,7 @@ class Registrar {
   void FinishDrops(Entry& entry, const peer::JobRecord& record);
   void GiveUpDrop(const std::string& job, uint64_t serial);
   peer::JobRecord RecordOf(const std::string& job) const;
+  std::string WhyWaiting(const std::string& job) const;
 
   EventLoop& loop_;
   Membership& membership_;

@@ -50,7 +50,7 @@ class GrpcStream : public Reactor, public Sender<Out> {
     if (closing_ || ended_) return;
     if (queue_.size() > 1 && Coalesce(queue_.back(), message)) return;
     queue_.push_back(std::move(message));
-    if (queue_.size() == 1) this->StartWrite(&queue_.front());
+    if (queue_.size() == 1) Write();
   }
 
   void Close(const absl::Status& status) override {
@@ -61,7 +61,7 @@ class GrpcStream : public Reactor, public Sender<Out> {
 
   void OnReadDone(bool ok) final {
     loop_.Run([this, ok] {
-      if (!ok || ended_) return OnReadsEnded();
+      if (!ok || ended_ || !receiver_.on_message) return OnReadsEnded();
       In message = std::exchange(incoming_, {});
       this->StartRead(&incoming_);
       receiver_.on_message(std::move(message));
@@ -73,7 +73,7 @@ class GrpcStream : public Reactor, public Sender<Out> {
       queue_.pop_front();
       if (!ok || ended_) queue_.clear();
       if (!queue_.empty()) {
-        this->StartWrite(&queue_.front());
+        Write();
       } else if (closing_ && !ended_) {
         EndWrites(*closing_);
       }
@@ -85,6 +85,9 @@ class GrpcStream : public Reactor, public Sender<Out> {
 
   virtual void EndWrites(const absl::Status& status) = 0;
   virtual void OnReadsEnded() = 0;
+  virtual void OnWriteBegun() {}
+
+  bool writing() const { return !queue_.empty(); }
 
   void Listen(Receiver<In> receiver) {
     receiver_ = std::move(receiver);
@@ -92,7 +95,9 @@ class GrpcStream : public Reactor, public Sender<Out> {
     this->StartRead(&incoming_);
   }
 
-  void TellReceiver(const absl::Status& status) { std::exchange(receiver_, {}).on_end(status); }
+  void TellReceiver(const absl::Status& status) {
+    if (receiver_.on_end) std::exchange(receiver_, {}).on_end(status);
+  }
 
   // gRPC is done with the stream, which may be destroyed by this.
   void Release() {
@@ -105,6 +110,11 @@ class GrpcStream : public Reactor, public Sender<Out> {
   bool ended_ = false;  // No operation may be started.
 
  private:
+  void Write() {
+    OnWriteBegun();
+    this->StartWrite(&queue_.front());
+  }
+
   std::shared_ptr<void> hold_;
   Receiver<In> receiver_;
   In incoming_;
@@ -117,10 +127,11 @@ class ServerStream final : public GrpcStream<grpc::ServerBidiReactor<In, Out>, I
  public:
   using Accept = absl::AnyInvocable<Receiver<In>(SenderPtr<Out>) &&>;
 
-  // For a handler to return. `accept` runs on the loop, unless there is a `refusal`.
+  // For a handler to return. `accept` runs on the loop, unless there is a `refusal`. The receiver
+  // is told that the stream has ended if one write takes longer than `patience`.
   static grpc::ServerBidiReactor<In, Out>* Start(EventLoop& loop, absl::Status refusal,
-                                                 Accept accept) {
-    const auto stream = std::make_shared<ServerStream>(loop);
+                                                 absl::Duration patience, Accept accept) {
+    const auto stream = std::make_shared<ServerStream>(loop, patience);
     stream->self_ = stream;
     loop.Run([stream, refusal = std::move(refusal), accept = std::move(accept)]() mutable {
       if (!refusal.ok()) return stream->Close(refusal);
@@ -129,7 +140,8 @@ class ServerStream final : public GrpcStream<grpc::ServerBidiReactor<In, Out>, I
     return stream.get();
   }
 
-  explicit ServerStream(EventLoop& loop) : ServerStream::GrpcStream(loop) {}
+  ServerStream(EventLoop& loop, absl::Duration patience)
+      : ServerStream::GrpcStream(loop), patience_(patience) {}
 
   void OnDone() override {
     this->loop_.Run([this] { this->Release(); });
@@ -142,6 +154,25 @@ class ServerStream final : public GrpcStream<grpc::ServerBidiReactor<In, Out>, I
   }
 
   void OnReadsEnded() override { this->TellReceiver(absl::OkStatus()); }
+
+  void OnWriteBegun() override {
+    write_deadline_ = SteadyNow() + patience_;
+    if (!std::exchange(watching_, true)) WatchWrite();
+  }
+
+  void WatchWrite() {
+    this->loop_.After(write_deadline_ - SteadyNow(), [this, alive = std::weak_ptr(this->self_)] {
+      const auto keep = alive.lock();
+      if (!keep) return;
+      watching_ = this->writing();
+      if (!watching_) return;
+      SteadyNow() < write_deadline_ ? WatchWrite() : OnReadsEnded();
+    });
+  }
+
+  const absl::Duration patience_;
+  absl::Time write_deadline_;
+  bool watching_ = false;
 };
 
 template <typename Out, typename In>

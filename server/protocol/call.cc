@@ -15,14 +15,14 @@ namespace gradkv {
 std::string_view Name(Verb verb) {
   static constexpr auto kNames = std::to_array<std::string_view>(
       {"init", "push", "push_pull", "delete", "all_reduce", "barrier", "broadcast", "gather",
-       "pull", "keys", "batches", "leave", "close"});
+       "pull", "keys", "batches", "order", "leave", "close"});
   return kNames[static_cast<size_t>(verb)];
 }
 
 peer::Header::Space Call::space() const {
   if (verb <= Verb::kDelete || verb == Verb::kPull) return peer::Header::SPACE_KEY;
   if (is_round()) return peer::Header::SPACE_COLLECTIVE;
-  return verb == Verb::kGetBatch ? peer::Header::SPACE_BATCHES : peer::Header::SPACE_JOB;
+  return is_about_batches() ? peer::Header::SPACE_BATCHES : peer::Header::SPACE_JOB;
 }
 
 std::string Call::Describe() const {

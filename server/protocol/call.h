@@ -30,6 +30,7 @@ enum class Verb : uint8_t {
   kPull,
   kListKeys,
   kGetBatch,
+  kSupplyOrder,
   kLeave,
   kClose,
 };
@@ -39,6 +40,7 @@ std::string_view Name(Verb verb);
 // A client's request, checked for all that needs no knowledge of the job.
 struct Call {
   bool is_round() const { return verb <= Verb::kGather; }
+  bool is_about_batches() const { return verb == Verb::kGetBatch || verb == Verb::kSupplyOrder; }
   peer::Header::Space space() const;
 
   std::string Describe() const;  // push of "w", round 212
@@ -53,6 +55,7 @@ struct Call {
   double weight = 1;
   Rank root{0};
   v1::GetBatch batch;
+  v1::SupplyOrder order;
   absl::Duration timeout;
 
   // Both have the tensor's size. They are lent until the call is answered.

@@ -2,45 +2,70 @@
 #define GRADKV_SERVER_PROTOCOL_DEALER_H_
 
 #include <cstdint>
-#include <deque>
+#include <map>
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "server/batches/balancer.h"
+#include "server/batches/order.h"
+#include "server/protocol/call.h"
 #include "server/protocol/context.h"
+#include "server/protocol/supplied_orders.h"
 
 namespace gradkv {
 
-inline constexpr HostId kDealer{0};
+// The host that deals a plan. A supplied order stays on its supplier's host.
+HostId DealerOf(const View& view, const Plan& plan);
 
 // Shuffles each epoch once, and sends every host the global batches that it asks for.
 class Dealer {
  public:
   explicit Dealer(Context& context) : context_(context) {}
 
-  void OnBatchWanted(HostId from, peer::Message message);
+  void Supply(const CallPtr& call);
+
+  // The epoch whose order the supplier must give before this step can be dealt.
+  std::optional<int64_t> AwaitedOrder(const RoundId& pass, const Plan& plan, int64_t step);
+
+  void OnBatchWanted(HostId from, const peer::Message& message);
+  void OnPaceReport(HostId from, const peer::Message& message);
+  void OnDeparture();
 
  private:
-  struct Order {
-    int64_t size;
-    uint64_t seed;
-    Reservation reservation;
-    std::vector<uint32_t> indices;
-    bool ready = false;
-    std::vector<std::pair<HostId, peer::Message>> waiting;
+  struct Want {
+    HostId from;
+    RoundId pass;
+    Plan plan;
+    int64_t step;
+
+    // Once it can be dealt.
+    std::vector<int64_t> sizes;
+    SuppliedOrders::ByEpoch orders;
+    peer::GlobalBatch result;
   };
 
-  absl::Status CheckPlan(const peer::Message& wanted);
-  absl::StatusOr<std::shared_ptr<Order>> OrderFor(const peer::Message& wanted);
-  void Deal(HostId to, const peer::Message& wanted, std::span<const uint32_t> order,
-            const absl::Status& refusal = absl::OkStatus());
+  // All that belongs to one name. One task at a time deals for it, off the event loop.
+  struct Table {
+    std::vector<Want> wants;
+    bool dealing = false;
+    std::shared_ptr<RecentOrders> shuffles = std::make_shared<RecentOrders>();  // The task's own.
+    Reservation reservation;                                                    // For those.
+    SuppliedOrders supplied;
+    Balancer balancer;
+  };
+
+  absl::Status Accept(Table& table, const RoundId& pass, const peer::BatchWanted& wanted,
+                      const Plan& plan);
+  absl::StatusOr<bool> Prepare(Table& table, Want& want);  // False if it must wait.
+  void DealWhatIsReady(Table& table);
+  void Answer(Want& want, const absl::Status& refusal = absl::OkStatus());
 
   Context& context_;
   absl::flat_hash_map<RoundId, peer::BatchWanted> first_plans_;  // By name and pass.
-  absl::flat_hash_map<std::string, std::deque<std::shared_ptr<Order>>> orders_;  // Oldest first.
+  std::map<std::string, Table> tables_;  // Never erased: tasks refer to them.
 };
 
 }  // namespace gradkv

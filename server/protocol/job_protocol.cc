@@ -42,7 +42,7 @@ Actions JobProtocol::OnCall(Call call, absl::Time now) {
 }
 
 void JobProtocol::Dispatch(const CallPtr& call) {
-  if (call->is_round() || call->verb == Verb::kGetBatch) {
+  if (call->is_round() || call->is_about_batches()) {
     const bool departing = std::ranges::any_of(
         departing_, [&call](const CallPtr& other) { return other->rank == call->rank; });
     if (departing || context_.departures().left(call->rank)) {
@@ -69,8 +69,14 @@ void JobProtocol::Dispatch(const CallPtr& call) {
       return context_.calls().Answer(*call, Read(store_, *call));
     case Verb::kGetBatch:
       return feed_.Get(call);
+    case Verb::kSupplyOrder:
+      return dealer_.Supply(call);
     case Verb::kLeave:
     case Verb::kClose:
+      for (const CallPtr& other : context_.calls().Select(BatchFeed::AwaitsOrder)) {
+        if (other->rank == call->rank)
+          context_.calls().Refuse(*other, absl::CancelledError("the worker is going"));
+      }
       return departing_.push_back(call);
   }
 }
@@ -115,9 +121,11 @@ void JobProtocol::Receive(HostId from, peer::Message message, absl::Time now) {
       finished_ = finished_hosts_.size() == view().worker_hosts().size();
       return;
     case peer::Message::kBatchWanted:
-      return dealer_.OnBatchWanted(from, std::move(message));
+      return dealer_.OnBatchWanted(from, message);
+    case peer::Message::kPaceReport:
+      return dealer_.OnPaceReport(from, message);
     case peer::Message::kGlobalBatch:
-      return feed_.OnGlobalBatch(std::move(message));
+      return feed_.OnGlobalBatch(from, std::move(message));
     case peer::Message::BODY_NOT_SET:
       return context_.FailOnMalformed(from, "message");
   }
@@ -137,6 +145,8 @@ Actions JobProtocol::OnTick(absl::Time now) {
       watchdog_.OnOverdue(*call);
     } else if (call->verb == Verb::kInit) {
       key_creation_.GiveUp(*call);
+    } else if (BatchFeed::AwaitsOrder(*call)) {
+      feed_.GiveUp(*call);
     } else {
       call->deadline =
           absl::InfiniteFuture();  // It waits for daemons, or for calls with deadlines.
@@ -258,6 +268,7 @@ void JobProtocol::OnDeparture(HostId from, const peer::Departure& departure) {
     if (!departure.left()) watchdog_.OnDeserted(from);
   }
   key_creation_.OnDeparture();
+  dealer_.OnDeparture();
 }
 
 bool JobProtocol::ReportFinished() {

@@ -84,7 +84,7 @@ class JobProtocol {
   Collectives collectives_{context_, exchanges_, gathers_, memory_};
   Watchdog watchdog_;
   Dealer dealer_{context_};
-  BatchFeed feed_{context_};
+  BatchFeed feed_{context_, dealer_};
 
   std::vector<CallPtr> departing_;  // Leaves and closes that wait for their rank's other calls.
   uint64_t key_rounds_elsewhere_ = 0;

@@ -42,7 +42,9 @@ void KeyCreation::Check(Call& call) {
         call, absl::InvalidArgumentError(absl::StrCat("the key's rule is (", rule.ToString(),
                                                       "), not (", call.rule.ToString(), ")")));
   }
-  context_.calls().Answer(call);
+  v1::Reply reply;
+  reply.set_round((*key)->next_round() - 1);
+  context_.calls().Answer(call, std::move(reply));
 }
 
 void KeyCreation::Advance(const std::string& name) {

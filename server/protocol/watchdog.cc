@@ -18,7 +18,7 @@ Watchdog::Watchdog(Context& context, IsAbsent is_absent, absl::Duration transfer
     : context_(context), is_absent_(std::move(is_absent)), transfer_timeout_(transfer_timeout) {}
 
 void Watchdog::Note(const Call& call, absl::Time now) {
-  // Clients fetch batches ahead, so that says nothing about where a worker is.
+  // Data loaders fetch batches ahead, so that says nothing about where a worker is.
   if (call.verb != Verb::kGetBatch) last_calls_[call.rank] = {call.verb, call.name, now};
 }
 

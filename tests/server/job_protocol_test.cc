@@ -19,17 +19,6 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Values = std::vector<float>;
 
-MATCHER_P2(Failed, code, message, "") {
-  *result_listener << arg->status();
-  return arg->status().code() == code &&
-         ::testing::Matches(message)(std::string(arg->status().message()));
-}
-
-MATCHER(Succeeded, "") {
-  *result_listener << arg->status();
-  return arg->status().ok();
-}
-
 Ticket Send(Simulation& job, int rank, Verb verb, const std::string& name, const Values& values) {
   return job.Submit(rank, MakeCall(verb, name, values.size()), values);
 }
@@ -290,48 +279,6 @@ TEST(Traffic, EachHostSendsWhatTheTheoryAllows) {
   for (int rank = 0; rank < 6; ++rank) Send(job, rank, Verb::kAllReduce, "x", Values(kBytes / 4));
   job.Run();
   for (int host = 0; host < 4; ++host) EXPECT_EQ(job.bytes_sent(host), kBytes * 3 / 2);
-}
-
-Ticket GetBatch(Simulation& job, int rank, int64_t step, uint64_t seed = 0) {
-  Call call = MakeCall(Verb::kGetBatch, "train");
-  call.batch.mutable_plan()->set_size(10);
-  call.batch.mutable_plan()->set_global_batch(4);
-  call.batch.mutable_plan()->set_seed(seed);
-  call.batch.set_step(step);
-  return job.Submit(rank, std::move(call));
-}
-
-TEST(Batches, LaterStepsAreThereBeforeTheyAreNeeded) {
-  Simulation job({.ranks = {{0}, {1}}});
-  const Ticket first = GetBatch(job, 1, 0);
-  EXPECT_FALSE(first->done());
-  job.Run();
-  EXPECT_THAT(first->reply->batch().indices(), ElementsAre(1, 5));
-  EXPECT_THAT(GetBatch(job, 1, 1)->reply->batch().indices(), ElementsAre(9, 8));
-}
-
-TEST(Batches, AWorkerFarBehindGetsTheSameOnes) {
-  Simulation job({.ranks = {{0}, {1}}});
-  std::vector<std::string> passes[2];
-  for (std::vector<std::string>& pass : passes) {
-    for (int64_t step = 0; step < 100; ++step) {
-      const Ticket batch = GetBatch(job, 1, step);
-      job.Run();
-      ASSERT_THAT(batch, Succeeded());
-      EXPECT_EQ(batch->reply->batch().epoch(), step / 3);
-      pass.push_back(batch->reply->batch().SerializeAsString());
-    }
-  }
-  EXPECT_EQ(passes[0], passes[1]);
-}
-
-TEST(Batches, AnotherPlanIsRefused) {
-  Simulation job({.ranks = {{0}, {1}}});
-  GetBatch(job, 0, 0, /*seed=*/1);
-  const Ticket other = GetBatch(job, 1, 0, /*seed=*/2);
-  job.Run();
-  EXPECT_THAT(other, Failed(StatusCode::kInvalidArgument,
-                            AllOf(HasSubstr("seed=2"), HasSubstr("rank 0 gave"))));
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #ifndef GRADKV_TESTS_SERVER_SIMULATION_H_
 #define GRADKV_TESTS_SERVER_SIMULATION_H_
 
+#include <gmock/gmock.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -26,6 +28,17 @@ struct Outcome {
   std::vector<float> values;  // What it returned, as float32.
 };
 using Ticket = std::shared_ptr<const Outcome>;
+
+MATCHER_P2(Failed, code, message, "") {
+  *result_listener << arg->status();
+  return arg->status().code() == code &&
+         ::testing::Matches(message)(std::string(arg->status().message()));
+}
+
+MATCHER(Succeeded, "") {
+  *result_listener << arg->status();
+  return arg->status().ok();
+}
 
 // A job's daemons on one thread, with the real protocol and arithmetic. Messages and tasks wait in
 // one pool, from which a seeded generator picks, so any of them can overtake any other.
