@@ -10,6 +10,7 @@ from typing import Any
 from torch.utils.data import Sampler
 
 from gradkv import Batch, Client, FailedPreconditionError, InvalidArgumentError
+from gradkv._arguments import whole_number
 from gradkv.torch._names import next_name
 
 
@@ -87,6 +88,7 @@ class BatchSampler(Sampler[list[int]]):
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of `epoch`, unless a position in it has just been restored."""
+        epoch = whole_number("epoch", epoch)
         if self._batch is None or self._batch.epoch != epoch:
             self._rewind()
         self._batches.set_epoch(epoch)
