@@ -1,0 +1,4 @@
+exports_files(
+    ["train.py"],
+    visibility = ["//tests/torch:__pkg__"],
+)
