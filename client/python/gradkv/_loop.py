@@ -81,6 +81,7 @@ class Call[T]:
         self._loop = loop
         self._what = what
         self._work = work
+        self._began = False
         self._sent = False
         self._sent_or_done = Gate()
         self._abandoned = False
@@ -88,7 +89,8 @@ class Call[T]:
 
     def post(self) -> None:
         _fork.check(self._what)
-        if not self._loop.post(lambda: self._loop.spawn(self)):
+        # A close may have run, and so stopped the loop, before `post` returns.
+        if not self._loop.post(lambda: self._loop.spawn(self)) and not self._began:
             raise FailedPreconditionError(f"{self._what}: the client is closed")
 
     def start(self) -> Future[T]:
@@ -132,6 +134,7 @@ class Call[T]:
 
     async def run(self) -> None:
         future = self.future
+        self._began = True
         try:
             result = await self._work(self)
         except Exception as error:
