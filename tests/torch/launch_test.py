@@ -1,0 +1,66 @@
+"""Whole programs, in processes of their own."""
+
+import os
+import re
+import subprocess
+import sys
+
+import torch
+
+from examples.torch import train
+from tests.cli.program import gradkv
+
+EXAMPLE = "examples/torch/train.py"
+SETTINGS = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+SECONDS = 240
+
+
+def launch(*arguments):
+    command = ["launch", "--hosts", 2, "--workers", 1, "--", sys.executable, *arguments]
+    result = gradkv(*command, env=SETTINGS, timeout=SECONDS)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def trained_alone(epochs):
+    """The example's model after plain training on batches of 144, without gradkv."""
+    model, (training, _) = train.make_model(), train.load()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    for epoch in range(epochs):
+        order = torch.randperm(len(training), generator=torch.Generator().manual_seed(epoch))
+        for indices in order.split(144):
+            images, labels = training[indices]
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(model(images), labels).backward()
+            optimizer.step()
+    return model.state_dict()
+
+
+def test_example_with_batches_of_128_and_16_ends_as_one_process_does(tmp_path):
+    launch(EXAMPLE, "--batch-sizes", 128, 16, "--epochs", 5, "--save", tmp_path / "weights")
+    torch.testing.assert_close(torch.load(tmp_path / "weights"), trained_alone(5))
+
+
+def test_example_learns_under_torchrun(daemon, tmp_path):
+    # It meets through a file, since its TCP store would listen on every interface.
+    meeting = [
+        "--rdzv-backend=c10d",
+        "--rdzv-conf=store_type=file",
+        f"--rdzv-endpoint={tmp_path}/f",
+    ]
+    torchrun = ["-m", "torch.distributed.run", *meeting, "--local-addr=127.0.0.1"]
+    place = {"GRADKV_ADDRESS": daemon.address, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    result = subprocess.run(
+        [sys.executable, *torchrun, "--nproc-per-node=2", EXAMPLE],
+        env=os.environ | SETTINGS | place,
+        capture_output=True,
+        text=True,
+        timeout=SECONDS,
+    )
+    assert result.returncode == 0, result.stderr
+    (accuracy,) = re.findall(r"epoch 19: (\S+)%", result.stdout)
+    assert float(accuracy) >= 95
+
+
+def test_hook_under_distributed_data_parallel(tmp_path):
+    assert launch("-m", "tests.torch.hook_worker", tmp_path / "store").count("passed") == 2
