@@ -12,6 +12,8 @@ cc_binary(
     deps = [
         ":bench",
         ":launch",
+        ":plan",
+        ":plan_flags",
         ":serve",
         ":status_and_drop",
         ":text",
@@ -104,9 +106,13 @@ cc_library(
     srcs = ["daemon_flags.cc"],
     hdrs = ["daemon_flags.h"],
     deps = [
+        ":plan_flags",
         ":text",
         "//server",
         "//tensor",
+        "//topology:machine",
+        "//topology/live",
+        "//topology/read",
     ],
 )
 
@@ -132,4 +138,30 @@ cc_library(
     srcs = ["text.cc"],
     hdrs = ["text.h"],
     deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "plan",
+    srcs = ["plan.cc"],
+    hdrs = ["plan.h"],
+    deps = [
+        "//cli/plan:formats",
+        "//tensor",
+        "//topology:machine",
+        "//topology/live",
+        "//topology/plan",
+        "//topology/read",
+    ],
+)
+
+cc_library(
+    name = "plan_flags",
+    srcs = ["plan_flags.cc"],
+    hdrs = ["plan_flags.h"],
+    deps = [
+        ":text",
+        "//tensor",
+        "//topology:machine",
+        "//topology/read",
+    ],
 )

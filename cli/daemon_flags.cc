@@ -6,8 +6,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "cli/plan_flags.h"
 #include "cli/text.h"
 #include "tensor/status_macros.h"
+#include "topology/live/discover.h"
+#include "topology/read/read.h"
 
 namespace gradkv::cli {
 namespace {
@@ -45,6 +48,21 @@ absl::Status SetLogLevel(const std::string& level, DaemonSettings& settings) {
   return absl::OkStatus();
 }
 
+absl::Status SetTopology(const std::string& file, DaemonSettings& settings) {
+  GRADKV_ASSIGN_OR_RETURN(settings.hardware,
+                          file == "auto" ? DiscoverThisMachine() : ReadTopology(file));
+  return absl::OkStatus();
+}
+
+DaemonFlag ToDaemonFlag(const OverrideFlag& flag) {
+  return {flag.name, flag.value_name, absl::StrCat("With --topology: ", flag.help),
+          [&flag](const std::string& value, DaemonSettings& settings) -> absl::Status {
+            if (!settings.hardware) return absl::InvalidArgumentError("it needs --topology");
+            GRADKV_ASSIGN_OR_RETURN(settings.overrides.*flag.field, flag.Parse(value));
+            return absl::OkStatus();
+          }};
+}
+
 std::string Default(std::string_view help, const auto& value) {
   return absl::StrCat(help, " [default: ", value, "]");
 }
@@ -53,7 +71,7 @@ std::string Default(std::string_view help, const auto& value) {
 
 std::vector<DaemonFlag> DaemonFlags() {
   const Config defaults;
-  return {
+  std::vector<DaemonFlag> flags = {
       {"--socket", "PATH", Default("The Unix socket for this host's workers", defaults.socket),
        Into(&Config::socket, ParseSocket)},
       {"--listen", "ADDR:PORT",
@@ -69,12 +87,16 @@ std::vector<DaemonFlag> DaemonFlags() {
       {"--token-file", "FILE", "A file with the secret that every TCP caller must show",
        Into(&Config::token, ReadToken)},
       {"--insecure", "", "Serve TCP with no token", Into(&Config::insecure, SwitchOn)},
+      {"--never-help", "", "Take part only in jobs that have workers on this daemon",
+       Into(&Config::never_help, SwitchOn)},
       {"--nic-speed", "SPEED",
        Default("This host's network speed, such as 400mbit or 10Gbps; a faster host sums more",
                "that of the fastest daemon"),
        Into(&Config::nic_bits_per_second, ParseBitsPerSecond)},
-      {"--topology", "FILE", "A link matrix, over whose trees this host's tensors are reduced",
-       Into(&Config::topology, [](const std::string& path) { return LinkMatrix::Read(path); })},
+      {"--topology", "FILE",
+       "Reduce this host's tensors over trees planned for FILE, as in `gradkv plan`; `auto` reads "
+       "this machine",
+       SetTopology},
       {"--memory-limit", "SIZE",
        Default("The most memory that jobs may reserve", FormatBytes(defaults.memory_limit)),
        Into(&Config::memory_limit, ParseBytes)},
@@ -94,6 +116,8 @@ std::vector<DaemonFlag> DaemonFlags() {
       {"--log-level", "LEVEL", Default(absl::StrJoin(kLogLevels, ", "), "info; under launch, warn"),
        SetLogLevel},
   };
+  for (const OverrideFlag& flag : kOverrideFlags) flags.push_back(ToDaemonFlag(flag));
+  return flags;
 }
 
 absl::StatusOr<DaemonSettings> ParseDaemonArguments(const DaemonArguments& arguments) {
@@ -105,6 +129,8 @@ absl::StatusOr<DaemonSettings> ParseDaemonArguments(const DaemonArguments& argum
       return absl::Status(status.code(), absl::StrCat(flag.name, ": ", status.message()));
     }
   }
+  if (settings.hardware)
+    settings.config.topology = BuildMachine(*settings.hardware, settings.overrides);
   return settings;
 }
 

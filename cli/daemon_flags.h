@@ -5,11 +5,14 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/config.h"
+#include "topology/hardware.h"
+#include "topology/model.h"
 
 namespace gradkv::cli {
 
@@ -18,6 +21,8 @@ using DaemonArguments = std::map<std::string, std::string>;
 
 struct DaemonSettings {
   Config config;
+  std::optional<Hardware> hardware;  // With `overrides`, it makes the topology in `config`.
+  Overrides overrides;
   std::string log_level = "info";
 };
 

@@ -72,6 +72,8 @@ class Launcher {
 
   absl::Status StartDaemon(size_t host, DaemonArguments arguments) {
     arguments["--socket"] = Socket(host);
+    // Another job must not come to need a daemon that goes with this launch.
+    if (options_.daemon.contains("--coordinator")) arguments["--never-help"] = "";
     GRADKV_ASSIGN_OR_RETURN(const std::string program, ThisProgram());
     Command command{.words = ToWords(arguments)};
     command.words.insert(command.words.begin(), {program, "serve"});
@@ -121,6 +123,10 @@ class Launcher {
 
 // Finds what the daemons would refuse, so that it is said once and before anything runs.
 absl::Status CheckDaemonArguments(const DaemonArguments& arguments) {
+  if (const auto file = arguments.find("--topology");
+      file != arguments.end() && file->second == "-") {
+    return absl::InvalidArgumentError("--topology: standard input goes to a worker; give a file");
+  }
   GRADKV_ASSIGN_OR_RETURN(const DaemonSettings settings, ParseDaemonArguments(arguments));
   const Config& config = settings.config;
   if (!config.coordinator && (config.listen || config.advertise)) {

@@ -14,6 +14,8 @@
 #include "cli/bench.h"
 #include "cli/drop.h"
 #include "cli/launch.h"
+#include "cli/plan.h"
+#include "cli/plan_flags.h"
 #include "cli/serve.h"
 #include "cli/status.h"
 #include "cli/text.h"
@@ -132,6 +134,28 @@ Subcommand AddLaunch(CLI::App& program, const std::vector<std::string>& command)
   return {app, [options] { return Launch(*options); }};
 }
 
+Subcommand AddPlan(CLI::App& program) {
+  CLI::App* app = program.add_subcommand("plan", "Plan and prove the best trees for a machine");
+  auto options = std::make_shared<PlanOptions>();
+  app->add_option_function<std::string>(
+         "FILE", [options](const std::string& file) { options->file = file; },
+         "The output of `nvidia-smi topo -m`, NCCL's XML or a link matrix; - is standard input "
+         "[default: this machine]")
+      ->type_name("");
+  AddParsed(*app, "--gpus", options->gpus, ParseGpuList,
+            "Only these, such as 0,1,4 or 0-3 [default: all]")
+      ->type_name("LIST");
+  for (const OverrideFlag& flag : kOverrideFlags) {
+    const auto parse = [&flag](std::string_view text) { return flag.Parse(text); };
+    AddParsed(*app, flag.name, options->overrides.*flag.field, parse, flag.help)
+        ->type_name(flag.value_name);
+  }
+  AddChoice(
+      *app, "--format", {"text", "json", "dot"},
+      [options](const std::string& format) { options->format = format; }, "What to print");
+  return {app, [options] { return ZeroIfOk(PrintPlan(*options)); }};
+}
+
 Subcommand AddStatus(CLI::App& program) {
   CLI::App* app = program.add_subcommand("status", "Show a daemon's cluster and jobs");
   auto endpoint = std::make_shared<Endpoint>();
@@ -207,8 +231,9 @@ int Main(std::vector<std::string> words) {
   program.require_subcommand(0, 1);
   program.get_formatter()->right_column_width(70);
   const std::vector<Subcommand> subcommands = {
-      AddServe(program), AddLaunch(program, TakeCommand(words)), AddStatus(program),
-      AddDrop(program), AddBench(program)};
+      AddServe(program), AddLaunch(program, TakeCommand(words)),
+      AddPlan(program),  AddStatus(program),
+      AddDrop(program),  AddBench(program)};
   const auto chosen = [&subcommands] {
     return std::ranges::find_if(subcommands, [](const auto& each) { return each.app->parsed(); });
   };

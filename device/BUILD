@@ -3,6 +3,7 @@ load("//tools:cuda.bzl", "cuda_object")
 package(default_visibility = [
     "//server:__subpackages__",
     "//tests:__subpackages__",
+    "//topology:__subpackages__",
 ])
 
 cc_library(
@@ -35,7 +36,10 @@ cc_library(
         "cuda_device.cc",
         ":cuda_add",
     ],
-    hdrs = ["cuda_device.h"],
+    hdrs = [
+        "cuda_device.h",
+        "cuda_gpu.h",
+    ],
     deps = [
         ":device",
         "//tensor",

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -172,8 +173,8 @@ class CudaDevice final : public Device {
 };
 
 // From the current device, `gpu`. Without peer access, CUDA copies through host memory.
-cudaError_t EnablePeers(int gpu, int count) {
-  for (int peer = 0; peer < count; ++peer) {
+cudaError_t EnablePeers(int gpu, std::span<const int> peers) {
+  for (const int peer : peers) {
     if (peer == gpu) continue;
     int possible = 0;
     cudaError_t error = cudaDeviceCanAccessPeer(&possible, gpu, peer);
@@ -186,7 +187,24 @@ cudaError_t EnablePeers(int gpu, int count) {
   return cudaSuccess;
 }
 
-}  // namespace
+// None of these calls needs a current device, so none starts a context.
+cudaError_t Describe(int gpu, int count, CudaGpu& out) {
+  std::array<char, 32> bus_id{};
+  int major = 0;
+  int minor = 0;
+  cudaError_t error = cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), gpu);
+  if (error == cudaSuccess)
+    error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu);
+  if (error == cudaSuccess)
+    error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, gpu);
+  out = {bus_id.data(), 10 * major + minor};
+  for (int peer = 0; peer < count && error == cudaSuccess; ++peer) {
+    int possible = 0;
+    if (peer != gpu) error = cudaDeviceCanAccessPeer(&possible, gpu, peer);
+    out.can_access.push_back(possible != 0);
+  }
+  return error;
+}
 
 absl::StatusOr<int> CountCudaDevices() {
   int driver = 0;
@@ -200,10 +218,28 @@ absl::StatusOr<int> CountCudaDevices() {
       cudaGetErrorString(error == cudaSuccess ? cudaErrorNoDevice : error));
 }
 
-absl::StatusOr<Devices> OpenCudaDevices(int count) {
+}  // namespace
+
+absl::StatusOr<std::vector<CudaGpu>> ListCudaGpus() {
+  const absl::StatusOr<int> count = CountCudaDevices();
+  if (!count.ok()) {
+    return absl::UnavailableError(
+        absl::StrCat("CUDA finds no GPU (", count.status().message(), ")"));
+  }
+  std::vector<CudaGpu> gpus(*count);
+  for (int gpu = 0; gpu < *count; ++gpu) {
+    if (const cudaError_t error = Describe(gpu, *count, gpus[gpu]); error != cudaSuccess) {
+      return absl::InternalError(
+          absl::StrCat("CUDA cannot describe GPU ", gpu, ": ", cudaGetErrorString(error)));
+    }
+  }
+  return gpus;
+}
+
+absl::StatusOr<Devices> OpenCudaDevices(std::span<const int> gpus) {
   Devices devices;
-  for (int gpu = 0; gpu < count; ++gpu) {
-    GRADKV_RETURN_IF_ERROR(OnGpu(gpu, "be opened", [&] { return EnablePeers(gpu, count); }));
+  for (const int gpu : gpus) {
+    GRADKV_RETURN_IF_ERROR(OnGpu(gpu, "be opened", [&] { return EnablePeers(gpu, gpus); }));
     devices.push_back(std::make_unique<CudaDevice>(gpu));
   }
   return devices;

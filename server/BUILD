@@ -43,7 +43,7 @@ cc_library(
         "//server/api",
         "//server/cluster",
         "//server/io:grpc",
-        "//topology",
+        "//topology:machine",
         "@deps//:spdlog",
     ],
 )

@@ -8,7 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "proto/address.h"
-#include "topology/link_matrix.h"
+#include "topology/machine.h"
 
 namespace gradkv {
 
@@ -34,8 +34,9 @@ struct Config {
   std::string token;
   bool insecure = false;
 
+  bool never_help = false;         // Take part only in jobs that have workers here.
   double nic_bits_per_second = 0;  // 0: as fast as the fastest daemon that states its speed.
-  std::optional<LinkMatrix> topology;
+  std::optional<Machine> topology;
 
   size_t memory_limit = DefaultMemoryLimit();
   int threads = DefaultThreads();

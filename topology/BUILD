@@ -2,20 +2,22 @@ package(default_visibility = [
     "//cli:__subpackages__",
     "//server:__subpackages__",
     "//tests:__subpackages__",
+    "//topology:__subpackages__",
 ])
 
 cc_library(
-    name = "topology",
+    name = "machine",
     srcs = [
-        "link_matrix.cc",
-        "planner.cc",
+        "hardware.cc",
+        "machine.cc",
+        "model.cc",
+        "pcie_tree.cc",
     ],
     hdrs = [
-        "link_matrix.h",
-        "planner.h",
+        "hardware.h",
+        "machine.h",
+        "model.h",
+        "pcie_tree.h",
     ],
-    deps = [
-        "//tensor",
-        "@deps//:absl",
-    ],
+    deps = ["@deps//:absl"],
 )

@@ -1,14 +1,18 @@
 #include "server/local/local_back_end.h"
 
+#include <map>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "device/cuda_device.h"
 #include "device/host_device.h"
 #include "server/local/cpu_reducer.h"
+#include "server/local/pending_plan.h"
 #include "server/local/tree_executor.h"
 #include "server/local/tree_reducer.h"
 #include "tensor/status_macros.h"
+#include "topology/live/match.h"
 
 namespace gradkv {
 namespace {
@@ -32,8 +36,8 @@ class CpuBackEnd final : public LocalBackEnd {
 
 class TreeBackEnd final : public LocalBackEnd {
  public:
-  TreeBackEnd(LinkMatrix links, Devices devices, std::string description, ThreadPool& pool)
-      : links_(std::move(links)),
+  TreeBackEnd(Machine machine, Devices devices, std::string description, ThreadPool& pool)
+      : machine_(std::move(machine)),
         description_(std::move(description)),
         executor_(std::move(devices), pool) {}
 
@@ -46,39 +50,50 @@ class TreeBackEnd final : public LocalBackEnd {
       if (local_rank < 0) {
         return absl::InvalidArgumentError(absl::StrCat("local rank ", local_rank, " is negative"));
       }
-      gpus.push_back(local_rank % links_.size());
+      gpus.push_back(local_rank % machine_.size());
     }
     // A helper has no workers, but may still run a pass from `source` to `result`.
     if (gpus.empty()) gpus.push_back(0);
-    return std::make_unique<TreeReducer>(links_, std::move(gpus), executor_);
+    return std::make_unique<TreeReducer>(PlanFor({gpus.begin(), gpus.end()}), gpus, executor_);
   }
 
  private:
-  LinkMatrix links_;
+  std::shared_ptr<PendingPlan> PlanFor(const std::set<int>& gpus) {
+    constexpr size_t kMostPlans = 256;
+    if (const auto known = plans_.find(gpus); known != plans_.end()) return known->second;
+    if (plans_.size() == kMostPlans) plans_.clear();
+    auto plan = plans_[gpus] = std::make_shared<PendingPlan>();
+    planner_.Submit(
+        [this, plan, gpus] { plan->Set(PlanForGpus(machine_, {gpus.begin(), gpus.end()})); });
+    return plan;
+  }
+
+  const Machine machine_;
   std::string description_;
   TreeExecutor executor_;
+  std::map<std::set<int>, std::shared_ptr<PendingPlan>> plans_;
+  ThreadPool planner_{1};  // Of its own, so that planning holds up no other job's passes.
 };
 
-std::string WhyNotCuda(const absl::StatusOr<int>& gpus) {
-  if (!gpus.ok()) return absl::StrCat("CUDA finds no GPU (", gpus.status().message(), ")");
-  return absl::StrCat("CUDA finds only ", *gpus, " of the topology's GPUs");
+absl::StatusOr<std::vector<int>> FindInCuda(const Machine& machine) {
+  GRADKV_ASSIGN_OR_RETURN(const std::vector<CudaGpu> gpus, ListCudaGpus());
+  return MatchCudaGpus(machine, gpus);
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LocalBackEnd>> LocalBackEnd::Create(
-    const std::optional<LinkMatrix>& topology, ThreadPool& pool) {
+    const std::optional<Machine>& topology, ThreadPool& pool) {
   if (!topology) return std::make_unique<CpuBackEnd>(pool);
   const int size = topology->size();
-  const absl::StatusOr<int> gpus = CountCudaDevices();
   Devices devices;
   std::string kind;
-  if (gpus.ok() && *gpus >= size) {
-    GRADKV_ASSIGN_OR_RETURN(devices, OpenCudaDevices(size));
+  if (const absl::StatusOr<std::vector<int>> gpus = FindInCuda(*topology); gpus.ok()) {
+    GRADKV_ASSIGN_OR_RETURN(devices, OpenCudaDevices(*gpus));
     kind = "CUDA devices, one for each GPU of the topology";
   } else {
     for (int gpu = 0; gpu < size; ++gpu) devices.push_back(MakeHostDevice());
-    kind = absl::StrCat("host devices, since ", WhyNotCuda(gpus));
+    kind = absl::StrCat("host devices, since ", gpus.status().message());
   }
   return std::make_unique<TreeBackEnd>(*topology, std::move(devices),
                                        absl::StrCat("trees on ", size, " ", kind), pool);

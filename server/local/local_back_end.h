@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "server/local/local_reducer.h"
 #include "server/local/thread_pool.h"
-#include "topology/link_matrix.h"
+#include "topology/machine.h"
 
 namespace gradkv {
 
@@ -17,10 +17,10 @@ namespace gradkv {
 // which all jobs share. It must outlive its reducers, and the pool must outlive it.
 class LocalBackEnd {
  public:
-  // With no topology, one SIMD pass on the CPU. With one, trees: on CUDA devices if the machine has
-  // as many GPUs as the topology, and otherwise on host devices.
+  // With no topology, one SIMD pass on the CPU. With one, trees: on CUDA devices if CUDA finds all
+  // of its GPUs, and otherwise on host devices.
   static absl::StatusOr<std::unique_ptr<LocalBackEnd>> Create(
-      const std::optional<LinkMatrix>& topology, ThreadPool& pool);
+      const std::optional<Machine>& topology, ThreadPool& pool);
 
   virtual ~LocalBackEnd() = default;
 
@@ -28,7 +28,7 @@ class LocalBackEnd {
   virtual std::string Describe() const = 0;
 
   // For one job's workers, in order of rank. A worker's GPU is its local rank modulo the topology's
-  // size. Plans the trees but touches no device, so it is quick.
+  // size. It is quick, because trees are planned on another thread. Not thread-safe.
   virtual absl::StatusOr<std::unique_ptr<LocalReducer>> ForWorkers(
       const std::vector<int>& local_ranks) = 0;
 };

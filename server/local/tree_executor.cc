@@ -11,7 +11,7 @@ TreeExecutor::TreeExecutor(Devices devices, ThreadPool& pool)
   for (int i = 0; i < kSlots; ++i) idle_.push_back(&slots_.emplace_back(devices_));
 }
 
-void TreeExecutor::Run(LocalPass pass, Route route, LocalReducer::Done done) {
+void TreeExecutor::Run(LocalPass pass, Placement placement, LocalReducer::Done done) {
   constexpr size_t kPieceBytes = TreeSlot::kPieceBytes;
   const size_t bytes = pass.bytes;
   if (bytes == 0) return std::move(done)(absl::OkStatus());
@@ -26,7 +26,8 @@ void TreeExecutor::Run(LocalPass pass, Route route, LocalReducer::Done done) {
       });
   const absl::MutexLock lock(mutex_);
   for (size_t offset = 0; offset < bytes; offset += kPieceBytes) {
-    waiting_.push_back({{shared, route, offset, std::min(kPieceBytes, bytes - offset)}, pieces});
+    waiting_.push_back(
+        {{shared, placement, offset, std::min(kPieceBytes, bytes - offset)}, pieces});
   }
   Dispatch();
 }

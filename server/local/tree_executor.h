@@ -26,8 +26,8 @@ class TreeExecutor {
   // Every pass must be done before the executor is destroyed, and the pool must outlive it.
   TreeExecutor(Devices devices, ThreadPool& pool);
 
-  // As LocalReducer::Run(). What `route` points to must last until `done` is called.
-  void Run(LocalPass pass, Route route, LocalReducer::Done done);
+  // As LocalReducer::Run(). What `placement` points to must last until `done` is called.
+  void Run(LocalPass pass, Placement placement, LocalReducer::Done done);
 
  private:
   struct Task {

@@ -46,8 +46,8 @@ void TreeSlot::Deliver() const {
 }
 
 int TreeSlot::GpuOf(int worker) const {
-  CHECK_LT(static_cast<size_t>(worker), piece_.route.worker_gpus.size());
-  return piece_.route.worker_gpus[worker];
+  CHECK_LT(static_cast<size_t>(worker), piece_.placement.worker_gpus.size());
+  return piece_.placement.worker_gpus[worker];
 }
 
 absl::Status TreeSlot::OpenLanes() {

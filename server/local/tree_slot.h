@@ -9,12 +9,12 @@
 #include "absl/status/status.h"
 #include "device/device.h"
 #include "server/local/local_pass.h"
-#include "topology/planner.h"
+#include "topology/plan/tree.h"
 
 namespace gradkv {
 
-// The way that a pass takes.
-struct Route {
+// The tree that a pass takes, and where on it the workers are.
+struct Placement {
   const Tree* tree;
   std::span<const int> worker_gpus;
 };
@@ -29,7 +29,7 @@ class TreeSlot {
 
   struct Piece {
     const LocalPass* pass;
-    Route route;
+    Placement placement;
     size_t offset;
     size_t bytes;  // From one element to kPieceBytes.
   };
@@ -60,7 +60,7 @@ class TreeSlot {
   };
 
   const LocalPass& pass() const { return *piece_.pass; }
-  const Tree& tree() const { return *piece_.route.tree; }
+  const Tree& tree() const { return *piece_.placement.tree; }
   size_t elements() const { return piece_.bytes / ElementSize(pass().dtype); }
   int GpuOf(int worker) const;
 

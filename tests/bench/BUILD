@@ -4,6 +4,7 @@ sh_binary(
     args = ["$(rootpath @deps//:bin/python)"],
     data = glob(["*.py"]) + [
         ":one_host",
+        ":plan",
         "//cli:gradkv",
         "//client/python",
         "//tests/cli:program.py",
@@ -19,6 +20,16 @@ cc_binary(
     deps = [
         "//cli:bench_parts",
         "//client",
+        "@deps//:absl",
+    ],
+)
+
+cc_binary(
+    name = "plan",
+    srcs = ["plan.cc"],
+    deps = [
+        "//tests/topology:machines",
+        "//topology/plan",
         "@deps//:absl",
     ],
 )

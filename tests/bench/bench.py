@@ -93,6 +93,7 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
+    print(*run_together([(["tests/bench/plan"], {})]))
     print("float32 all-reduce: median (least to most) over the turns")
     with tempfile.TemporaryDirectory(prefix="bench-", dir="/tmp") as folder:
         with contextlib.ExitStack() as stack:

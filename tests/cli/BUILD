@@ -39,6 +39,7 @@ filegroup(
     "protocol_test",
     "serve_test",
     "status_test",
+    "stopping_test",
 ]]
 
 pytest(
@@ -46,5 +47,13 @@ pytest(
     data = [
         ":fixtures",
         "//examples/digits:demo",
+    ],
+)
+
+pytest(
+    name = "plan_test",
+    data = [
+        ":fixtures",
+        "//examples/topologies:dgx1_v100.txt",
     ],
 )

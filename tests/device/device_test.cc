@@ -34,9 +34,9 @@ class DeviceTest : public testing::TestWithParam<std::string> {
     if (GetParam() == "Host") {
       for (const unsigned seed : {1, 2}) devices_.push_back(MakeHostDevice(RandomDelays(seed)));
     } else {
-      const absl::StatusOr<int> gpus = CountCudaDevices();
+      const absl::StatusOr<std::vector<CudaGpu>> gpus = ListCudaGpus();
       if (!gpus.ok()) GTEST_SKIP() << "needs a GPU: " << gpus.status().message();
-      devices_ = OpenCudaDevices(std::min(*gpus, 2)).value();
+      devices_ = OpenCudaDevices(gpus->size() > 1 ? std::vector{0, 1} : std::vector{0}).value();
     }
     near_stream_ = near().CreateStream().value();
     far_stream_ = far().CreateStream().value();

@@ -1,25 +1,24 @@
 cc_library(
-    name = "random_links",
-    testonly = True,
-    hdrs = ["random_links.h"],
+    name = "machines",
+    srcs = ["machines.cc"],
+    hdrs = ["machines.h"],
     visibility = ["//tests:__subpackages__"],
-    deps = [
-        "//topology",
-        "@deps//:absl",
-    ],
+    deps = ["//topology:machine"],
 )
 
 cc_test(
     name = "topology_test",
-    size = "small",
-    srcs = glob(["*_test.cc"]),
+    srcs = glob(["*_test.cc"]) + ["path.h"],
     data = [
         "//examples/topologies:dgx1_v100.txt",
         "//examples/topologies:four_gpus.txt",
     ],
     deps = [
-        ":random_links",
-        "//topology",
+        ":machines",
+        "//topology:machine",
+        "//topology/live",
+        "//topology/plan",
+        "//topology/read",
         "@deps//:absl",
         "@deps//:gtest_main",
     ],

@@ -1,6 +1,5 @@
 cc_test(
     name = "local_test",
-    size = "small",
     srcs = glob([
         "*.cc",
         "*.h",
@@ -14,7 +13,10 @@ cc_test(
         "//tensor",
         "//tests/device:random_delays",
         "//tests/tensor:reference",
-        "//tests/topology:random_links",
+        "//tests/topology:machines",
+        "//topology:machine",
+        "//topology/plan",
+        "//topology/read",
         "@deps//:absl",
         "@deps//:gtest_main",
     ],

@@ -11,13 +11,17 @@
 #include "gtest/gtest.h"
 #include "tensor/buffer.h"
 #include "tests/server/local/trial.h"
+#include "tests/topology/machines.h"
+#include "topology/read/read.h"
 
 namespace gradkv {
 namespace {
 
 using ::testing::HasSubstr;
 
-LinkMatrix FourGpus() { return LinkMatrix::Read("examples/topologies/four_gpus.txt").value(); }
+Machine FourGpus() {
+  return BuildMachine(ReadTopology("examples/topologies/four_gpus.txt").value());
+}
 
 // The contract of local_reducer.h, for each kind of reducer.
 class LocalReducerTest : public testing::TestWithParam<std::string> {
@@ -83,9 +87,20 @@ TEST(LocalBackEndTest, SaysWhatItChoseAndWhy) {
   ThreadPool pool(1);
   EXPECT_THAT(LocalBackEnd::Create(std::nullopt, pool).value()->Describe(), HasSubstr("CPU"));
   const std::string trees = LocalBackEnd::Create(FourGpus(), pool).value()->Describe();
-  const int gpus = CountCudaDevices().value_or(0);
+  const size_t gpus = ListCudaGpus().value_or(std::vector<CudaGpu>()).size();
   EXPECT_THAT(trees, HasSubstr(gpus >= 4 ? "4 CUDA devices" : "4 host devices"));
   EXPECT_EQ(trees.find("no GPU") != std::string::npos, gpus == 0) << trees;
+}
+
+// On NVLink alone, GPUs 0 and 5 are joined only by way of GPUs that a job of those two lacks.
+TEST(LocalBackEndTest, PlansForJustTheGpusOfEachJob) {
+  ThreadPool pool(2);
+  const auto back_end = LocalBackEnd::Create(BuildMachine(Dgx1V100(), kNvLinkAlone), pool).value();
+  for (unsigned again = 0; again < 2; ++again) {
+    CheckRandomPasses(*back_end->ForWorkers({0, 5, 1}).value(), 3, 3000, 10, again);
+    EXPECT_THAT(Launch(*back_end->ForWorkers({5, 0}).value(), {}).get().message(),
+                HasSubstr("does not connect GPUs 0 5"));
+  }
 }
 
 TEST(LocalBackEndTest, RefusesANegativeLocalRank) {

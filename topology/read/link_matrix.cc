@@ -1,15 +1,14 @@
-#include "topology/link_matrix.h"
+#include "topology/read/link_matrix.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cmath>
 #include <format>
-#include <fstream>
 #include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -17,17 +16,12 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "tensor/status_macros.h"
+#include "topology/read/text.h"
 
 namespace gradkv {
 namespace {
 
 using Cells = std::vector<std::string_view>;
-
-std::string Quoted(std::string_view cell) {
-  constexpr size_t kShown = 24;
-  return absl::StrCat("\"", absl::CHexEscape(cell.substr(0, kShown)),
-                      cell.size() > kShown ? "...\"" : "\"");
-}
 
 std::string_view StripSeparators(std::string_view text) {
   constexpr std::string_view kSeparators = " \t,;";
@@ -85,8 +79,8 @@ class MatrixReader {
     return AddRow(SplitRow(line));
   }
 
-  absl::StatusOr<std::vector<std::vector<double>>> Finish() && {
-    if (columns_ == 0) return absl::InvalidArgumentError("there is no link matrix in the text");
+  absl::StatusOr<Grid<double>> Finish() && {
+    if (columns_ == 0) return absl::InvalidArgumentError("there is no topology in the text");
     if (rows_.size() < columns_) {
       return Error(std::format("the matrix is cut off: it has {} columns but ends after {} rows",
                                columns_, rows_.size()));
@@ -95,9 +89,7 @@ class MatrixReader {
   }
 
  private:
-  absl::Status Error(std::string_view cause) const {
-    return absl::InvalidArgumentError(absl::StrCat("line ", line_, ": ", cause));
-  }
+  absl::Status Error(std::string_view cause) const { return LineError(line_, cause); }
 
   absl::Status CheckLabel(size_t gpu, size_t expected) const {
     if (gpu == expected) return absl::OkStatus();
@@ -106,9 +98,7 @@ class MatrixReader {
   }
 
   absl::Status SetColumns(size_t count) {
-    if (count > LinkMatrix::kMaxGpus) {
-      return Error(std::format("{} GPUs are over the limit of {}", count, LinkMatrix::kMaxGpus));
-    }
+    GRADKV_RETURN_IF_ERROR(CheckGpuCount(line_, count));
     columns_ = count;
     first_line_ = line_;
     return absl::OkStatus();
@@ -142,10 +132,10 @@ class MatrixReader {
   absl::StatusOr<double> ParseCell(std::string_view cell, size_t column) const {
     const bool diagonal = column == rows_.size();
     double width = 0;
-    if (absl::SimpleAtod(cell, &width) && std::isfinite(width) && width >= 0) {
+    if (absl::SimpleAtod(cell, &width) && (diagonal || IsAmount(width))) {
       return diagonal ? 0 : width;
     }
-    std::string_view cause = "is not a number of 0 or more (a comment starts with #)";
+    std::string cause = "is not 0 or a number " + AmountRange() + " (a comment starts with #)";
     if (cell == "X" || cell == "x" || cell == "-") {
       if (diagonal) return 0;
       cause = "is off the diagonal; write 0 for no direct link";
@@ -159,12 +149,11 @@ class MatrixReader {
   }
 
   absl::Status CheckSymmetry(const std::vector<double>& row) const {
-    const size_t gpu = rows_.size();
-    for (size_t other = 0; other < gpu; ++other) {
+    const int gpu = static_cast<int>(rows_.size());
+    for (int other = 0; other < gpu; ++other) {
       if (row[other] == rows_[other][gpu]) continue;
-      return Error(std::format(
-          "the matrix is not symmetric: GPU{} to GPU{} is {}, but line {} gives {} the other way",
-          gpu, other, row[other], row_lines_[other], rows_[other][gpu]));
+      return AsymmetryError(line_, gpu, other, absl::StrCat(row[other]), row_lines_[other],
+                            absl::StrCat(rows_[other][gpu]));
     }
     return absl::OkStatus();
   }
@@ -172,45 +161,27 @@ class MatrixReader {
   int line_ = 0;
   size_t columns_ = 0;
   int first_line_ = 0;  // The one that set `columns_`.
-  std::vector<std::vector<double>> rows_;
+  Grid<double> rows_;
   std::vector<int> row_lines_;
 };
 
 }  // namespace
 
-absl::StatusOr<LinkMatrix> LinkMatrix::Parse(std::string_view text) {
-  if (text.size() > kMaxTextBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("a link matrix may not be over the limit of ", kMaxTextBytes >> 20, " MiB"));
-  }
-  if (absl::StrContains(text, '\0')) {
-    return absl::InvalidArgumentError("the link matrix is not plain text; save it as UTF-8");
-  }
-  const std::string plain = absl::StrReplaceAll(
-      text, {{"\r\n", "\n"}, {"\r", "\n"}, {"\uFEFF", ""}, {"\u00A0", " "}, {"\"", ""}});
+absl::StatusOr<Hardware> ParseLinkMatrix(std::string_view text) {
+  const std::string plain = absl::StrReplaceAll(text, {{"\"", ""}});
   MatrixReader reader;
   int number = 0;
   for (const std::string_view line : absl::StrSplit(plain, '\n')) {
     ++number;
     const std::string_view content = StripSeparators(line.substr(0, line.find('#')));
-    if (!content.empty()) GRADKV_RETURN_IF_ERROR(reader.AddLine(number, content));
+    if (content.empty() || content.starts_with("```")) continue;
+    GRADKV_RETURN_IF_ERROR(reader.AddLine(number, content));
   }
-  GRADKV_ASSIGN_OR_RETURN(auto widths, std::move(reader).Finish());
-  return LinkMatrix(std::move(widths));
-}
-
-absl::StatusOr<LinkMatrix> LinkMatrix::Read(const std::string& path) {
-  std::string text(kMaxTextBytes + 1, '\0');
-  std::ifstream file(path, std::ios::binary);
-  file.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (!file.is_open() || file.bad()) {
-    const int error = errno;
-    return absl::ErrnoToStatus(error, absl::StrCat("cannot read ", path));
-  }
-  text.resize(file.gcount());
-  absl::StatusOr<LinkMatrix> matrix = Parse(text);
-  if (matrix.ok()) return matrix;
-  return absl::InvalidArgumentError(absl::StrCat(path, ": ", matrix.status().message()));
+  GRADKV_ASSIGN_OR_RETURN(Grid<double> links, std::move(reader).Finish());
+  Hardware hardware = Hardware::WithGpus(links.size());
+  hardware.nvlinks = std::move(links);
+  hardware.pcie_doubt = "each GPU has a PCIe link of its own to one CPU";
+  return hardware;
 }
 
 }  // namespace gradkv
