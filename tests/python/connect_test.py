@@ -121,10 +121,3 @@ def test_a_reader_sees_a_kept_job(either, monkeypatch):
         assert reader.pull("k", out=np.zeros(5000, np.int64))[-1] == 4999
         with pytest.raises(gradkv.FailedPreconditionError, match="only list and pull"):
             reader.barrier()
-
-
-def test_grpc_fork_support_is_refused(addresses, monkeypatch):
-    assert os.environ["GRPC_ENABLE_FORK_SUPPORT"] == "0"
-    monkeypatch.setenv("GRPC_ENABLE_FORK_SUPPORT", "true")
-    with pytest.raises(gradkv.FailedPreconditionError, match="GRPC_ENABLE_FORK_SUPPORT"):
-        gradkv.connect(addresses[0])

@@ -234,6 +234,22 @@ def test_a_child_gets_errors_and_leaves_its_parent_alone(script, either, first):
     assert worker.end() == (0, "")
 
 
+def test_grpc_fork_support_is_off_when_grpc_is_imported(script):
+    spy = """
+import os, sys
+seen = []
+sys.addaudithook(lambda event, about: event == "import" and about[0] == "grpc" and seen.append(
+    os.environ.get("GRPC_ENABLE_FORK_SUPPORT")))
+"""
+    assert script('assert seen == ["0"], seen', first=spy).end() == (0, "")
+
+
+def test_grpc_fork_support_is_refused(script):
+    first = 'import os; os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "true"'
+    _, errors = script("gradkv.connect()", world_size=1, first=first).end()
+    assert "FailedPreconditionError: connect: with GRPC_ENABLE_FORK_SUPPORT on" in errors
+
+
 def test_a_child_does_not_keep_a_dead_worker_alive(script, serve):
     daemon = serve("--liveness-timeout", 100 * PATIENCE)
     worker = script(

@@ -7,11 +7,11 @@ import weakref
 
 from gradkv._errors import FailedPreconditionError
 
-# With fork support, gRPC drops or stalls the parent's stream at each fork. Its core, where the
-# default depends on the build, reads this variable when the process makes its first channel. Its
-# Python layer reads it on import, and is off by default. So the order of imports does not matter.
+# gRPC reads this variable when it is imported. Set to true, it hangs the parent's stream at a fork.
+# Unset, the default depends on the build: off in 1.78.1, but PyPI's 1.78.0 logs a line at a fork.
 _VARIABLE = "GRPC_ENABLE_FORK_SUPPORT"
 os.environ[_VARIABLE] = os.environ.get(_VARIABLE) or "0"
+_GRPC_HANDLES_FORKS = os.environ[_VARIABLE].lower() in ("1", "t", "true", "y", "yes")
 
 _lock = threading.RLock()
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
@@ -34,7 +34,7 @@ def claim() -> None:
     """Comes before any use of gRPC."""
     global _owner
     check("connect")
-    if os.environ.get(_VARIABLE, "").lower() in ("1", "t", "true", "y", "yes"):
+    if _GRPC_HANDLES_FORKS:
         raise FailedPreconditionError(
             f"connect: with {_VARIABLE} on, any fork would break this worker's connection; unset it"
         )
