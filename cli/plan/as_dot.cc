@@ -12,6 +12,12 @@
 namespace gradkv::cli {
 namespace {
 
+constexpr std::string_view kPreamble = R"(graph plan {
+  graph [fontname=Helvetica fontsize=11 color="#cfd8dc" ranksep=0.2 nodesep=0.15]
+  node [shape=circle style=filled fillcolor="#dcedc8" fontname=Helvetica fontsize=10]
+  node [width=0.3 height=0.3 margin=0.04]
+  edge [fontname=Helvetica fontsize=9]
+)";
 constexpr std::string_view kNvLinkStyle = R"(color="#2e7d32")";
 constexpr std::string_view kPcieStyle = R"(color="#607d8b" style=dashed)";
 
@@ -57,19 +63,18 @@ std::string TreePanel(const Machine& machine, const Tree& tree, size_t id, std::
 }  // namespace
 
 std::string PlanAsDot(const Machine& machine, const TreePlan& plan) {
-  // A few panels make one row, and more a grid.
+  std::string dot = absl::StrCat(kPreamble, MachinePanel(machine, plan));
   const size_t columns = std::max<size_t>(6, std::lround(std::sqrt(plan.trees.size())));
-  std::string dot = absl::StrFormat(R"(graph plan {
-  graph [packmode="array_ti%d" pack=12 fontname=Helvetica fontsize=11 color="#cfd8dc" ranksep=0.25 nodesep=0.15]
-  node [shape=circle style=filled fillcolor="#dcedc8" fontname=Helvetica fontsize=10 width=0.3 height=0.3 margin=0.04]
-  edge [fontname=Helvetica fontsize=9]
-)",
-                                    columns);
-  dot += MachinePanel(machine, plan);
-  size_t id = 0;
-  for (const auto& [tree, share] : plan.trees)
-    dot += TreePanel(machine, tree, id++, Percent(share));
-  if (plan.small_tree) dot += TreePanel(machine, *plan.small_tree, id, "small tensors");
+  for (size_t id = 0; id < plan.trees.size(); ++id) {
+    dot += TreePanel(machine, plan.trees[id].tree, id, Percent(plan.trees[id].share));
+    if (id < columns) continue;
+    // An unseen edge hangs this panel under one of the row above.
+    absl::StrAppendFormat(&dot, "  t%d_%d -- t%d_%d [style=invis]\n", id - columns,
+                          plan.trees[id - columns].tree.edges.back().child, id,
+                          plan.trees[id].tree.root);
+  }
+  if (plan.small_tree)
+    dot += TreePanel(machine, *plan.small_tree, plan.trees.size(), "small tensors");
   return dot + "}\n";
 }
 
