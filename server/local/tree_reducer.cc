@@ -8,7 +8,7 @@
 namespace gradkv {
 
 const Tree& TreeForChunk(const TreePlan& plan, size_t chunk, size_t chunk_count) {
-  if (chunk_count == 1) return *plan.small_tree;
+  if (chunk_count <= 1) return *plan.small_tree;
   // A stride with no factor in common with the count visits every place once, and one near the
   // golden section keeps any run of visits evenly spread.
   const auto count = static_cast<double>(chunk_count);

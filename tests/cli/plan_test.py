@@ -88,7 +88,7 @@ def test_dot_draws_every_link_and_tree():
     result, dot = plan(DGX), output(DGX, "--format", "dot")
     trees = len(result["trees"]) + 1
     assert dot.count("subgraph") == trees + 1
-    assert dot.count(" -- ") == len(result["resources"]) + 7 * trees
+    assert dot.count(" -- ") - dot.count("invis") == len(result["resources"]) + 7 * trees
 
 
 @pytest.mark.parametrize("format", ["text", "json", "dot"])

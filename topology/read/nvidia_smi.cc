@@ -124,7 +124,7 @@ absl::Status CheckRow(const Matrix& matrix, size_t index) {
 
 absl::Status CheckMatrix(const Matrix& matrix) {
   if (std::ranges::adjacent_find(matrix.columns, std::greater_equal()) != matrix.columns.end()) {
-    return LineError(matrix.header_line, "the GPUs are not in rising order");
+    return LineError(matrix.header_line, "the header must list the GPUs in rising order");
   }
   for (size_t i = 0; i < matrix.rows.size(); ++i) GRADKV_RETURN_IF_ERROR(CheckRow(matrix, i));
   if (matrix.rows.size() == matrix.columns.size()) return absl::OkStatus();

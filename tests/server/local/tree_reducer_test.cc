@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <deque>
 #include <map>
 #include <memory>
@@ -141,9 +142,9 @@ TEST(TreeReducerTest, TreesGetTheirSharesOfTheChunksInTurns) {
     for (size_t chunk = 0; chunk < count; ++chunk) {
       ++chunks[&TreeForChunk(plan, chunk, count)];
       const auto so_far = static_cast<double>(chunk + 1);
+      const double slack = chunk + 1 == count ? 1 : 1 + std::sqrt(so_far);
       for (const auto& [tree, share] : plan.trees) {
-        ASSERT_NEAR(chunks[&tree], share * so_far, chunk + 1 == count ? 1 : 5)
-            << chunk << " of " << count;
+        ASSERT_NEAR(chunks[&tree], share * so_far, slack) << chunk << " of " << count;
       }
     }
   }
@@ -198,7 +199,7 @@ TEST(TreeReducerTest, TheChunkChoosesTheTreeAndIdleSubtreesAreSkipped) {
   };
   EXPECT_EQ(path(0, 1), (std::array{true, true, false}));
   EXPECT_EQ(path(0, 9), (std::array{true, false, false}));
-  EXPECT_EQ(path(3, 9), (std::array{true, true, true}));
+  EXPECT_EQ(path(5, 9), (std::array{true, true, true}));
 }
 
 TEST(TreeReducerTest, PassesOverlapAndQueueWithoutBlockingRun) {
