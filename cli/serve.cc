@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <memory>
-#include <utility>
+#include <string>
+#include <thread>
 
 #include "cli/signal_set.h"
 #include "server/server.h"
@@ -37,23 +39,33 @@ int NextSignal(const sigset_t& signals) {
   return signal;
 }
 
+// gRPC waits without end for a write to a frozen process.
+void ExitSoonWhateverHappens(const std::string& socket) {
+  std::thread([socket] {
+    std::this_thread::sleep_for(std::chrono::seconds(3));
+    unlink(socket.c_str());
+    unlink(DescriptorSocketPath(socket).c_str());
+    _exit(0);
+  }).detach();
+}
+
 }  // namespace
 
 absl::Status Serve(const DaemonArguments& arguments) {
-  GRADKV_ASSIGN_OR_RETURN(DaemonSettings settings, ParseDaemonArguments(arguments));
+  GRADKV_ASSIGN_OR_RETURN(const DaemonSettings settings, ParseDaemonArguments(arguments));
   const sigset_t signals = BlockSignals(std::array{SIGINT, SIGTERM, SIGUSR1});
   std::signal(SIGPIPE, SIG_IGN);
   RaiseDescriptorLimit();
   LogToStderr(settings.log_level);
 
-  GRADKV_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                          Server::Start(std::move(settings.config)));
+  GRADKV_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(settings.config));
   if (NextSignal(signals) == SIGUSR1) {
     spdlog::info("stopping as soon as no job needs this daemon");
     server->WhenIdle([] { kill(getpid(), SIGTERM); });
     while (NextSignal(signals) == SIGUSR1) continue;
   }
   spdlog::info("stopping");
+  ExitSoonWhateverHappens(settings.config.socket);
   return absl::OkStatus();
 }
 

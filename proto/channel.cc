@@ -3,7 +3,11 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <climits>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 
 namespace gradkv {
 
@@ -18,7 +22,8 @@ std::vector<std::pair<std::string, int>> KeepaliveArguments(absl::Duration liven
   };
 }
 
-std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, absl::Duration liveness) {
+std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, absl::Duration liveness,
+                                           bool pings) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -28,14 +33,29 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, absl::Duratio
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetMaxReceiveMessageSize(-1);
   if (liveness != absl::InfiniteDuration()) {
-    for (const auto& [name, value] : KeepaliveArguments(liveness)) arguments.SetInt(name, value);
+    for (const auto& [name, value] : KeepaliveArguments(liveness)) {
+      // gRPC makes the keepalive timeout the socket's TCP_USER_TIMEOUT, unless the time between
+      // pings is INT_MAX.
+      arguments.SetInt(name, !pings && name == GRPC_ARG_KEEPALIVE_TIME_MS ? INT_MAX - 1 : value);
+    }
     // Despite its name, this is the time that one attempt to connect may take.
     arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
                      static_cast<int>(absl::ToInt64Milliseconds(liveness)));
   }
   // The scheme is spelt out, or a host named "dns" or "xds" would be taken for one.
-  const std::string target = absl::StrCat(address.is_unix() ? "" : "dns:///", address.ToString());
+  const std::string target =
+      address.is_unix() ? UnixUri(address.path) : "dns:///" + address.ToString();
   return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+}
+
+std::string UnixUri(std::string_view path) {
+  std::string uri = "unix:";
+  for (const char c : path) {
+    // Two slashes at the start would begin an authority.
+    const bool plain = absl::ascii_isalnum(c) || (c == '/' && !uri.ends_with('/'));
+    uri += plain ? std::string(1, c) : absl::StrFormat("%%%02X", static_cast<unsigned char>(c));
+  }
+  return uri;
 }
 
 void AddToken(grpc::ClientContext& context, std::string_view token) {

@@ -24,8 +24,13 @@ inline constexpr char kTokenPrefix[] = "Bearer ";
 // Channel arguments that drop a connection whose other end has been silent for `liveness`.
 std::vector<std::pair<std::string, int>> KeepaliveArguments(absl::Duration liveness);
 
-// A channel with a connection of its own. With an infinite `liveness` it sends no pings.
-std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, absl::Duration liveness);
+// A channel with a connection of its own. Without `pings` it gives up only when TCP has made no
+// progress for `liveness`, and with an infinite one never.
+std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, absl::Duration liveness,
+                                           bool pings = true);
+
+// gRPC reads a socket's path as part of a URI.
+std::string UnixUri(std::string_view path);
 
 // Does nothing for an empty token.
 void AddToken(grpc::ClientContext& context, std::string_view token);

@@ -29,6 +29,7 @@ std::shared_ptr<Store> NewStore() {
 Daemon::Daemon(const Machinery& machinery, Membership& membership, v1::DaemonInfo self,
                size_t chunk_bytes)
     : machinery_(machinery),
+      membership_(membership),
       self_(std::move(self)),
       registrar_(machinery.loop, membership, self_, chunk_bytes,
                  [this](const peer::JobRecord& record) { Observe(record); }) {}
@@ -52,12 +53,14 @@ uint64_t Daemon::Join(const std::string& job, peer::Worker worker, absl::Duratio
   joining_[session] = std::move(joined);
   registrar_.Enlist(job, std::move(worker), timeout, [this, session](const absl::Status& why) {
     std::move(joining_.extract(session).mapped())(why);
+    CheckIdle();
   });
   return session;
 }
 
 void Daemon::CancelJoin(const std::string& job, uint64_t session) {
   if (joining_.erase(session) > 0) registrar_.Withdraw(job, session);
+  CheckIdle();
 }
 
 // A helper, and a daemon that this reaches late, starts the run when the first link arrives.
@@ -244,6 +247,8 @@ v1::StatusReply Daemon::Describe() const {
 }
 
 void Daemon::WhenIdle(std::function<void()> idle) {
+  self_.set_never_helps(true);
+  membership_.Update(self_);
   idle_callbacks_.push_back(std::move(idle));
   CheckIdle();
 }
@@ -253,7 +258,7 @@ void Daemon::CheckIdle() {
     const std::shared_ptr<Job> job = entry.second.lock();
     return job && job->has_open_links();
   });
-  if (flushing || !running_.empty()) return;
+  if (flushing || !running_.empty() || !joining_.empty()) return;
   for (const std::function<void()>& idle : std::exchange(idle_callbacks_, {})) idle();
 }
 

@@ -39,7 +39,7 @@ class Daemon {
   void Drop(const std::string& job, Registrar::Done done);
   v1::StatusReply Describe() const;
 
-  // Runs `idle` once no job needs this daemon.
+  // Helps no more jobs, and runs `idle` once no job or waiting worker needs this daemon.
   void WhenIdle(std::function<void()> idle);
 
   // Ends every job, and refuses new ones.
@@ -64,7 +64,8 @@ class Daemon {
   std::shared_ptr<Job> NewestRunning(const std::string& name) const;
 
   const Machinery machinery_;
-  const v1::DaemonInfo self_;
+  Membership& membership_;
+  v1::DaemonInfo self_;
 
   std::map<uint64_t, Joined> joining_;  // By session.
   uint64_t last_session_ = 0;

@@ -89,6 +89,7 @@ class Assembly final : public Server, public Handlers {
     v1::DaemonInfo self;
     self.set_id(absl::Uniform<uint64_t>(absl::BitGen()));
     self.set_host(HostName());
+    self.set_never_helps(config_.never_help);
     self.set_nic_bits_per_second(config_.nic_bits_per_second);
     if (listener_->port() != 0) {
       Address address = config_.advertise.value_or(Address{.host = reachable_host});

@@ -18,7 +18,7 @@ class Server {
   // Ends the running jobs, with an error that names this daemon, and removes the sockets.
   virtual ~Server() = default;
 
-  // Calls `idle` once, on any thread, as soon as no running job needs this daemon. A job needs it
+  // Calls `idle` once, on any thread, as soon as no job needs this daemon. A job needs it
   // even after its own workers have closed, because it owns chunks for the others.
   virtual void WhenIdle(std::function<void()> idle) = 0;
 };

@@ -155,7 +155,7 @@ class GrpcListener final : public Listener {
     }
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);  // Callers may ping us too.
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    builder.AddListeningPort("unix:" + options.socket, grpc::InsecureServerCredentials());
+    builder.AddListeningPort(UnixUri(options.socket), grpc::InsecureServerCredentials());
     if (options.tcp) {
       builder.AddListeningPort(options.tcp->ToString(), grpc::InsecureServerCredentials(), &port_);
     }

@@ -15,6 +15,13 @@ void CoordinatorClient::Join(v1::DaemonInfo self, Listener listener) {
   Connect();
 }
 
+void CoordinatorClient::Update(v1::DaemonInfo self) {
+  self_ = std::move(self);
+  peer::Attendance message;
+  *message.mutable_daemon() = self_;
+  if (stream_) stream_->Send(std::move(message));
+}
+
 void CoordinatorClient::Leave() {
   left_ = true;
   if (stream_) stream_->Close(absl::CancelledError());
@@ -33,9 +40,7 @@ void CoordinatorClient::Connect() {
   stream_ = dialer_.Attend(
       coordinator_, {.on_message = [this](peer::ClusterState state) { OnState(std::move(state)); },
                      .on_end = [this](const absl::Status& status) { OnEnd(status); }});
-  peer::Attendance message;
-  *message.mutable_daemon() = self_;
-  stream_->Send(std::move(message));
+  Update(self_);
 }
 
 void CoordinatorClient::OnState(peer::ClusterState state) {

@@ -19,6 +19,7 @@ class CoordinatorClient final : public Membership {
       : loop_(loop), dialer_(dialer), coordinator_(std::move(coordinator)) {}
 
   void Join(v1::DaemonInfo self, Listener listener) override;
+  void Update(v1::DaemonInfo self) override;
   void Leave() override;
   void CompareAndSwap(peer::JobRecord record, absl::AnyInvocable<void() &&> done) override;
 

@@ -21,6 +21,7 @@ class Membership {
 
   // Keeps trying until Leave.
   virtual void Join(v1::DaemonInfo self, Listener listener) = 0;
+  virtual void Update(v1::DaemonInfo self) = 0;
   virtual void Leave() = 0;
 
   // Replaces the job's record if its revision is still record.revision(). `done` runs when the

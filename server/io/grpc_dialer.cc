@@ -20,7 +20,7 @@ class GrpcDialer final : public Dialer {
 
   SenderPtr<peer::Frame> Link(const Address& address, bool watched,
                               Receiver<v1::Error> receiver) override {
-    peer::Peer::Stub stub(OpenChannel(address, watched ? liveness_ : absl::InfiniteDuration()));
+    peer::Peer::Stub stub(OpenChannel(address, liveness_, /*pings=*/watched));
     return Open<peer::Frame>(std::move(receiver), [&stub](auto* context, auto* reactor) {
       stub.async()->Link(context, reactor);
     });

@@ -99,6 +99,14 @@ class GrpcStream : public Reactor, public Sender<Out> {
     if (receiver_.on_end) std::exchange(receiver_, {}).on_end(status);
   }
 
+  // gRPC does not end a write that waits for room in a socket, even if it is cancelled. This lets
+  // go of all else that the stream keeps alive.
+  void Abandon(const absl::Status& status) {
+    if (!closing_) closing_ = status;
+    if (writing()) queue_.resize(1);
+    loop_.Run([this, keep = self_, status] { TellReceiver(status); });
+  }
+
   // gRPC is done with the stream, which may be destroyed by this.
   void Release() {
     hold_.reset();
@@ -166,7 +174,7 @@ class ServerStream final : public GrpcStream<grpc::ServerBidiReactor<In, Out>, I
       if (!keep) return;
       watching_ = this->writing();
       if (!watching_) return;
-      SteadyNow() < write_deadline_ ? WatchWrite() : OnReadsEnded();
+      SteadyNow() < write_deadline_ ? WatchWrite() : this->Abandon(absl::OkStatus());
     });
   }
 
@@ -193,7 +201,9 @@ class ClientStream final : public GrpcStream<grpc::ClientBidiReactor<Out, In>, I
 
   void Close(const absl::Status& status) override {
     if (status.ok()) return ClientStream::GrpcStream::Close(status);
+    if (!this->self_) return;
     context_.TryCancel();
+    this->Abandon(status);
   }
 
   void OnDone(const grpc::Status& status) override {

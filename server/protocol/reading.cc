@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/convert.h"
 #include "server/protocol/pending_calls.h"
+#include "server/protocol/wording.h"
 
 namespace gradkv {
 
@@ -30,15 +31,18 @@ v1::Reply Read(const Store& store, const Call& call) {
   }
   const absl::StatusOr<std::shared_ptr<StoredKey>> found = FindKey(store, call);
   if (!found.ok()) return Refusal(call, found.status());
-  const StoredKey& key = **found;
+  StoredKey& key = **found;
   if (!key.readable()) {
     return Refusal(
         call, absl::DataLossError(absl::StrCat("the job failed during round ", key.next_round(),
                                                ", which left the key half updated")));
   }
+  const absl::StatusOr<absl::Cord> value = key.Pin();
+  if (!value.ok())
+    return Refusal(call, WithContext("older versions are still being read", value.status()));
   reply.set_round(key.next_round() - 1);
   *reply.add_tensors() = ToProto(key.spec());
-  reply.set_data(key.Pin());
+  reply.set_data(*value);
   return reply;
 }
 

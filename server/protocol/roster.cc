@@ -43,10 +43,13 @@ absl::Status CheckKept(const peer::JobRecord& record, const Daemons& daemons, ui
                                                         "); `gradkv drop` it to start afresh"));
     }
     here |= holder.daemon() == daemon;
-    const v1::DaemonInfo& info = *daemons.at(holder.daemon());
-    absl::StrAppend(&places, places.empty() ? "" : ", ", info.host(), " (", info.address(), ")");
+    const auto live = daemons.find(holder.daemon());
+    if (live == daemons.end()) continue;
+    absl::StrAppend(&places, places.empty() ? "" : ", ", live->second->host(), " (",
+                    live->second->address(), ")");
   }
   if (here) return absl::OkStatus();
+  if (places.empty()) places = "daemons that are out of reach or have stopped";
   return absl::FailedPreconditionError(
       absl::StrCat("it was kept, and its keys are only on ", places,
                    "; connect there, or `gradkv drop` it to start afresh"));
@@ -75,6 +78,7 @@ void ShareOut(const Daemons& daemons, peer::View& view) {
     return info.nic_bits_per_second() > 0 ? info.nic_bits_per_second() : fastest;
   };
   Daemons idle = daemons;
+  std::erase_if(idle, [](const auto& entry) { return entry.second->never_helps(); });
   std::vector<double> worker_speeds;
   std::vector<double> helper_speeds;
   for (const peer::View::Host& host : view.hosts()) {
@@ -155,7 +159,10 @@ Amendment Amend(const peer::JobRecord& record, std::span<const v1::DaemonInfo> d
   peer::JobRecord& next = result.record;
   next.clear_holders();
   for (const Holder& holder : record.holders()) {
-    if (stands(holder)) *next.add_holders() = holder;
+    // Kept keys are remembered while their daemon is away, so that no run silently starts without.
+    const bool remembered = !live.contains(holder.daemon()) && !holder.running() &&
+                            !IsObsolete(record, holder.incarnation());
+    if (stands(holder) || remembered) *next.add_holders() = holder;
   }
   next.mutable_holders()->Add(standing.holding.begin(), standing.holding.end());
   if (standing.drop && !IsRunning(next)) {

@@ -31,9 +31,9 @@ struct Amendment {
   std::vector<std::pair<uint64_t, absl::Status>> refused;  // Waiting workers, by session.
 };
 
-// The record as this daemon wants it: with its own entries up to date, without those of daemons
-// that are gone, and with a new view if all ranks wait and the previous run has ended. The daemon
-// must already have started the run in record.view, if that is its to start.
+// The record as this daemon wants it: with its own entries up to date, without the workers and runs
+// of daemons that are gone, and with a new view if all ranks wait and the previous run has ended.
+// The daemon must already have started the run in record.view, if that is its to start.
 Amendment Amend(const peer::JobRecord& record, std::span<const v1::DaemonInfo> daemons,
                 const Standing& standing, absl::Time now);
 

@@ -4,6 +4,7 @@
 
 #include "absl/log/check.h"
 #include "tensor/kernels.h"
+#include "tensor/status_macros.h"
 
 namespace gradkv {
 
@@ -22,9 +23,20 @@ StoredKey::StoredKey(TensorSpec spec, UpdateRule rule, uint64_t generation, Rese
       reservation_(std::move(reservation)),
       value_(Buffer::Allocate(spec_.bytes())) {}
 
-absl::Cord StoredKey::Pin() const {
+absl::StatusOr<absl::Cord> StoredKey::Pin() {
   CHECK(readable());
-  return value_.Lend();
+  if (value_.size() == 0) return absl::Cord();
+  std::shared_ptr<Pinned> pin = current_pin_.lock();
+  if (pin == nullptr) {
+    pin = std::make_shared<Pinned>(Pinned{value_});
+    if (covered_pin_.expired()) {
+      covered_pin_ = pin;
+    } else {
+      GRADKV_ASSIGN_OR_RETURN(pin->reservation, reservation_->Reserve(value_.size()));
+    }
+    current_pin_ = pin;
+  }
+  return Buffer({pin, value_.data()}, value_.size()).Lend();
 }
 
 StoredKey::Update StoredKey::BeginUpdate() {
@@ -39,7 +51,10 @@ StoredKey::Update StoredKey::BeginUpdate() {
 }
 
 void StoredKey::FinishRound() {
-  if (next_) value_ = *std::exchange(next_, std::nullopt);
+  if (next_) {
+    value_ = *std::exchange(next_, std::nullopt);
+    current_pin_.reset();
+  }
   ++next_round_;
 }
 

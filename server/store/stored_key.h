@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "server/store/memory_budget.h"
 #include "tensor/buffer.h"
@@ -48,8 +49,9 @@ class StoredKey {
   // False while an update is writing over the only copy.
   bool readable() const { return !next_ || next_->data() != value_.data(); }
 
-  // The current version, which stays as it is while the Cord lives. Needs readable().
-  absl::Cord Pin() const;
+  // The current version, which stays as it is while the Cord lives. Needs readable(). The footprint
+  // covers one pinned version; each further one is reserved, or ResourceExhausted.
+  absl::StatusOr<absl::Cord> Pin();
 
   // The version being written, or else the current one. It pins nothing.
   const std::byte* newest() const { return next_ ? next_->data() : value_.data(); }
@@ -61,6 +63,11 @@ class StoredKey {
   void FinishRound();
 
  private:
+  struct Pinned {
+    Buffer value;
+    Reservation reservation;
+  };
+
   const TensorSpec spec_;
   const UpdateRule rule_;
   const uint64_t generation_;
@@ -68,6 +75,8 @@ class StoredKey {
   uint64_t next_round_ = 0;
   Buffer value_;
   std::optional<Buffer> next_;
+  std::weak_ptr<Pinned> current_pin_;
+  std::weak_ptr<Pinned> covered_pin_;
 };
 
 // A job's keys on one host. It outlives the job's run if that is kept.

@@ -194,3 +194,9 @@ def test_sigusr1_waits_for_the_running_job(serve, ending):
         else:
             daemon.process.terminate()
         assert daemon.process.wait(PATIENCE) == 0
+
+
+def test_socket_path_is_not_read_as_a_uri(serve, folder):
+    daemon = serve(socket=folder / "a#1?%41 é.sock")
+    assert daemon.socket.is_socket()
+    daemon.await_daemons(1)

@@ -135,6 +135,22 @@ TEST(Pull, WaitsOnlyForTheCallersOwnPush) {
   EXPECT_THAT(Send(job, 1, Verb::kPull, "w")->values, ElementsAre(3));
 }
 
+TEST(Pull, VersionsThatSlowReadersHoldCountAgainstTheLimit) {
+  Simulation job({.ranks = {{0}}, .memory_limits = {21'000}, .chunk_bytes = 1024});
+  CreateKey(job, "w", Values(1000));
+  std::vector<Ticket> unread;
+  for (int round = 0; round < 4; ++round) {
+    unread.push_back(job.Read(0, MakeCall(Verb::kPull, "w")));
+    const Ticket push = Send(job, 0, Verb::kPush, "w", Values(1000));
+    job.Run();
+    ASSERT_THAT(push, Succeeded());
+  }
+  EXPECT_THAT(unread[2], Succeeded());
+  EXPECT_THAT(unread[3], Failed(StatusCode::kResourceExhausted, HasSubstr("still being read")));
+  unread.clear();
+  EXPECT_THAT(job.Read(0, MakeCall(Verb::kPull, "w")), Succeeded());
+}
+
 // Host 0 has applied the first chunk of a round, and the others are held back.
 class HalfUpdated : public ::testing::Test {
  protected:

@@ -133,6 +133,23 @@ TEST_F(Roster, AKeptJobGoesOnOnlyWhereItsKeysAre) {
   EXPECT_TRUE(IsObsolete(record_, first)) << "the copy on h1 would go stale";
 }
 
+TEST_F(Roster, AKeptJobIsRememberedWhileItsDaemonIsAway) {
+  StartOn({4});
+  End(4, /*keep=*/true);
+  daemons_.pop_back();
+  EXPECT_THAT(Arrive(1, 0, 1).message(), HasSubstr("out of reach"));
+  standings_[1].drop = true;
+  ASSERT_TRUE(Write(1).ok());
+  ASSERT_TRUE(Write(1).ok());
+  EXPECT_TRUE(record_.holders().empty());
+}
+
+TEST_F(Roster, ADaemonThatNeverHelpsStaysOut) {
+  daemons_[3].set_never_helps(true);
+  StartOn({1, 2, 3});
+  EXPECT_THAT(HostsInView(), ElementsAre(1, 2, 3));
+}
+
 TEST_F(Roster, AFailedKeptJobMustBeDropped) {
   StartOn({1});
   End(1, /*keep=*/true, "lost rank 0");
