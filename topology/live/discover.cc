@@ -101,7 +101,8 @@ class Survey {
     for (const unsigned id : {NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, NVML_FI_DEV_NVLINK_GET_SPEED}) {
       nvmlFieldValue_t field{.fieldId = id};
       if (nvml_.field_values(handles_[gpu], 1, &field) != NVML_SUCCESS) continue;
-      if ((hardware_.gpus[gpu].nvlink_gbs = ToNumber(field) / 1000) > 0) return;
+      hardware_.gpus[gpu].nvlink_gbs = ToNumber(field) / 1000;
+      if (hardware_.gpus[gpu].nvlink_gbs > 0) return;
     }
   }
 

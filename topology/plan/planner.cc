@@ -15,8 +15,8 @@
 namespace gradkv {
 namespace {
 
-// In PackingLp's units, of which a core does a few billion in a second.
-constexpr double kEffortForRate = 1e10;
+// In PackingLp's units, of which a core does about a billion in a second.
+constexpr double kEffortForRate = 3e9;   // And as much again for all depths together.
 constexpr double kEffortForDepth = 5e7;  // For each depth, on top of twice what the rate took.
 constexpr double kEffortForCount = 3e7;
 
@@ -65,10 +65,14 @@ class Planner {
     const bool optimal = Generate(lp, rough, std::nullopt, certificate_.bound_gbs());
     if (!optimal) return std::max({lp.Solution(), rough}, Slower);
 
-    const Packing fastest = DropTrees(lp, lp.rate_gbs());
-    for (int depth = 2; depth <= fastest.Depth(); depth += (depth + 2) / 3) {
-      PackingLp shallow(machine_, fastest.rate_gbs, kEffortForDepth + 2 * lp.spent());
-      if (!Generate(shallow, RoughPacking(depth), depth, fastest.rate_gbs)) continue;
+    Packing fastest = DropTrees(lp, lp.rate_gbs());
+    double effort_left = kEffortForRate;
+    for (int depth = 2; depth <= fastest.Depth() && effort_left > 0; depth += (depth + 2) / 3) {
+      PackingLp shallow(machine_, fastest.rate_gbs,
+                        std::min(effort_left, kEffortForDepth + 2 * lp.spent()));
+      const bool as_fast = Generate(shallow, RoughPacking(depth), depth, fastest.rate_gbs);
+      effort_left -= shallow.spent();
+      if (!as_fast) continue;
       Packing packing = DropTrees(shallow, fastest.rate_gbs);
       return Shape(packing) < Shape(fastest) ? packing : fastest;
     }
@@ -101,6 +105,7 @@ class Planner {
     constexpr double kOverfill =
         8;  // All the steps together may come to this many times the bound.
     std::vector<double> prices;
+    prices.reserve(machine_.resources.size());
     for (const Resource& resource : machine_.resources) prices.push_back(1 / resource.gbs);
     const size_t count = std::min(kMostTrees, 2 * prices.size());
     std::vector<SharedTree> trees;
