@@ -8,7 +8,7 @@ import pytest
 
 import gradkv
 from gradkv import _settings
-from tests.cli.program import wait_for
+from tests.cli.program import PATIENCE, wait_for
 from tests.python import jobs
 
 
@@ -121,3 +121,21 @@ def test_a_reader_sees_a_kept_job(either, monkeypatch):
         assert reader.pull("k", out=np.zeros(5000, np.int64))[-1] == 4999
         with pytest.raises(gradkv.FailedPreconditionError, match="only list and pull"):
             reader.barrier()
+
+
+def test_one_thread_can_set_up_two_workers_with_futures(addresses):
+    def both(start):
+        return [future.result(PATIENCE) for future in [start(0), start(1)]]
+
+    workers = both(
+        lambda rank: gradkv.connect_async(addresses[rank], job="futures", rank=rank, world_size=2)
+    )
+    with workers[0], workers[1]:
+        assert [x.shape for x in both(lambda rank: workers[rank].empty_async(3))] == [(3,), (3,)]
+        options = {"size": 2, "global_batch": 2, "root": 1, "order": lambda _: [7, 9]}
+        series = both(lambda rank: workers[rank].batches_async("b", **options))
+        batches = both(lambda rank: series[rank].next_async())
+        assert [batch.indices.tolist() for batch in batches] == [[7], [9]]
+        assert both(lambda rank: series[rank].next_async()) == [None, None]
+        with pytest.raises(gradkv.InvalidArgumentError, match="size"):
+            workers[0].batches_async("c", size=0, global_batch=1).result(PATIENCE)

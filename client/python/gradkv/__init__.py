@@ -5,7 +5,7 @@ Start with `connect`. Importing this package does not import torch.
 
 from gradkv import _fork  # noqa: F401 (It must run before grpc is imported.)
 from gradkv._batches import Batch, Batches
-from gradkv._client import Client, connect
+from gradkv._client import Client, connect, connect_async
 from gradkv._errors import (
     AbortedError,
     AlreadyExistsError,
@@ -45,4 +45,5 @@ __all__ = [
     "UnavailableError",
     "bfloat16",
     "connect",
+    "connect_async",
 ]

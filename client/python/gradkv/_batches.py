@@ -3,6 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from gradkv._arguments import LARGEST, real_number, whole_number
 from gradkv._errors import InvalidArgumentError
+from gradkv._future import in_background
 from gradkv._plan import position_of, state_of
 from gradkv._steps import Pass, Series
 from gradkv.v1 import gradkv_pb2 as pb
@@ -84,6 +86,10 @@ class Batches:
             if position.epoch < self._end_epoch:  # The rest of it was dropped.
                 position = self._series.start_of(self._end_epoch)
             self._move(position, position.epoch + self._epochs)
+
+    def next_async(self) -> Future[Batch | None]:
+        """The next batch, or None after the last. Leave the batches alone until it is done."""
+        return in_background(lambda: next(iter(self), None))()
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of `epoch`, and from now on makes each loop exactly one epoch long.

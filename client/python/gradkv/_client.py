@@ -9,7 +9,7 @@ from gradkv._arguments import Key
 from gradkv._batches import Batches
 from gradkv._collectives import Collectives
 from gradkv._connection import Connection
-from gradkv._future import Future
+from gradkv._future import Future, in_background
 from gradkv._keys import Keys
 from gradkv._plan import Deal, Tail, make_plan
 from gradkv._rules import KeyInfo, Reduce, Sgd
@@ -47,6 +47,9 @@ def connect(
         address, job, rank, world_size, local_rank, reader, keep, token_file, timeout
     )
     return Client(Connection(settings))
+
+
+connect_async = in_background(connect)
 
 
 class Client:
@@ -252,6 +255,9 @@ class Client:
         """
         return self._connection.empty(shape, dtype).wait()
 
+    def empty_async(self, shape: int | Sequence[int], dtype: Any = "float32") -> Future[Tensor]:
+        return self._connection.empty(shape, dtype).start()
+
     def batches(
         self,
         name: Key,
@@ -295,6 +301,8 @@ class Client:
             global_batch, batch_sizes, seed, shuffle, tail, deal, balance, max_batch_size
         )
         return Batches(self._steps.open(name, plan, size, root, order, load, timeout), epochs)
+
+    batches_async = in_background(batches)
 
     def leave(self) -> None:
         """Lets the job go on without this worker, which can still pull and must still close."""

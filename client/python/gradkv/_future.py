@@ -142,3 +142,23 @@ class Future[T](concurrent.futures.Future[T]):
         if self._relays[0] is relay:
             super().add_done_callback(lambda _: self._threads.run(lambda: relay.set_result(None)))
         self._relays[0].add_done_callback(lambda _: fn(self))
+
+
+def in_background[**P, T](call: Callable[P, T]) -> Callable[P, concurrent.futures.Future[T]]:
+    """The form that returns a future, for a call of many steps. Each use takes a thread."""
+
+    def start(*arguments: P.args, **options: P.kwargs) -> concurrent.futures.Future[T]:
+        future: concurrent.futures.Future[T] = concurrent.futures.Future()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                future.set_result(call(*arguments, **options))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name=f"gradkv {call.__name__}", daemon=True).start()
+        return future
+
+    start.__doc__ = f"Runs `{call.__name__}` on a thread of its own, and returns a future."
+    return start
