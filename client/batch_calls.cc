@@ -167,7 +167,7 @@ class DealtBatches final : public BatchStream {
 
   const std::weak_ptr<Session> session_;
   const std::optional<absl::Duration> timeout_;
-  const std::optional<BatchRoot> root_;
+  std::optional<BatchRoot> root_;
   const std::shared_ptr<std::atomic<uint64_t>> passes_;
 
   v1::GetBatch call_;  // For the next batch.

@@ -46,13 +46,18 @@ absl::StatusOr<BatchRoot> BatchRoot::Agree(CollectiveCalls& collectives, const s
   return root;
 }
 
-absl::StatusOr<v1::Request> BatchRoot::Supply(const v1::GetBatch& call, int64_t epoch) const {
-  const std::vector<int64_t> order = options_.order(epoch);
-  if (std::ssize(order) != options_.size) {
-    return absl::InvalidArgumentError(absl::StrCat("order(", epoch, ") returned ", order.size(),
+absl::StatusOr<v1::Request> BatchRoot::Supply(const v1::GetBatch& call, int64_t epoch) {
+  const v1::BatchPosition& start = call.plan().start();
+  if (order_epoch_ != epoch || start.epoch() != epoch || start.left().empty()) {
+    order_ = options_.order(epoch);
+    order_epoch_ = epoch;
+  }
+  if (std::ssize(order_) != options_.size) {
+    order_epoch_.reset();
+    return absl::InvalidArgumentError(absl::StrCat("order(", epoch, ") returned ", order_.size(),
                                                    " indices, but size is ", options_.size));
   }
-  const ConstTensorView view(order);
+  const ConstTensorView view(order_);
   v1::Request request;
   *request.mutable_tensor() = ToProto(view.spec);
   request.set_data(std::string_view(reinterpret_cast<const char*>(view.data), view.spec.bytes()));

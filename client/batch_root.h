@@ -25,8 +25,8 @@ class BatchRoot {
 
   bool needs_all_indices() const { return loads_ && is_root_; }
 
-  // The request that gives the daemon an epoch's order.
-  absl::StatusOr<v1::Request> Supply(const v1::GetBatch& call, int64_t epoch) const;
+  // The request that gives the daemon an epoch's order. An epoch that has begun keeps its order.
+  absl::StatusOr<v1::Request> Supply(const v1::GetBatch& call, int64_t epoch);
 
   // This rank's rows of the root's arrays. Nothing if the root loads none.
   absl::StatusOr<std::vector<Tensor>> ShareArrays(const v1::Batch& batch) const;
@@ -43,6 +43,8 @@ class BatchRoot {
   bool is_root_;
   BatchOptions options_;
   bool loads_ = false;
+  std::optional<int64_t> order_epoch_;
+  std::vector<int64_t> order_;
 };
 
 }  // namespace gradkv::client

@@ -35,7 +35,7 @@ struct BatchOptions {
   int64_t size = 0;          // Samples in an epoch.
   int64_t global_batch = 0;  // Samples in one step, over all ranks.
   uint64_t seed = 0;
-  std::optional<int64_t> epochs = 1;  // With none there is no end.
+  std::optional<int64_t> epochs = 1;  // The end, also after Restore. With none there is no end.
   bool shuffle = true;
   Tail tail = Tail::kPad;
   Deal deal = Deal::kStrided;

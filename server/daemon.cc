@@ -99,9 +99,8 @@ absl::StatusOr<std::shared_ptr<Job>> Daemon::FindOrStart(const peer::View& proto
   }
   spdlog::info("job {} starts: {} workers on {} daemons, {} of them here", Quote(proto.job()),
                view.world_size(), view.hosts().size(), view.RanksOn(*self).size());
-  const auto job =
-      std::make_shared<Job>(machinery_, std::move(view), *self, store ? store : NewStore(),
-                            [this, id] { OnJobChanged(id); });
+  auto job = std::make_shared<Job>(machinery_, std::move(view), *self, store ? store : NewStore(),
+                                   [this, id] { OnJobChanged(id); });
   running_[id] = job;
   if (!stopped_.ok()) {
     job->Fail(stopped_);
@@ -126,7 +125,7 @@ void Daemon::Admit(const std::shared_ptr<Job>& job, HostId self) {
   }
 }
 
-Receiver<peer::Frame> Daemon::AcceptLink(SenderPtr<v1::Error> sender) {
+Receiver<peer::Frame> Daemon::AcceptLink(const SenderPtr<v1::Error>& sender) {
   auto on_frame = [this, sender, job = std::weak_ptr<Job>(), from = HostId{},
                    first = true](peer::Frame frame) mutable {
     if (std::exchange(first, false)) {

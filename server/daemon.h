@@ -34,7 +34,7 @@ class Daemon {
   // A pull or a list of keys, by a caller with no rank.
   void Read(const std::string& job, Call call, Job::Answer answer);
 
-  Receiver<peer::Frame> AcceptLink(SenderPtr<v1::Error> sender);
+  Receiver<peer::Frame> AcceptLink(const SenderPtr<v1::Error>& sender);
 
   void Drop(const std::string& job, Registrar::Done done);
   v1::StatusReply Describe() const;

@@ -80,8 +80,9 @@ class Assembly final : public Server, public Handlers {
     for (size_t next = 0;;) {
       if (next < candidates.size()) options.tcp = candidates[next++];
       absl::StatusOr<std::unique_ptr<Listener>> listener = Listener::Start(options, loop_, *this);
-      if (listener.ok()) listener_ = *std::move(listener);
-      if (listener_ || next == candidates.size()) return listener.status();
+      if (!listener.ok() && next < candidates.size()) continue;
+      GRADKV_ASSIGN_OR_RETURN(listener_, std::move(listener));
+      return absl::OkStatus();
     }
   }
 
@@ -124,7 +125,7 @@ class Assembly final : public Server, public Handlers {
   }
 
   Receiver<peer::Frame> Link(SenderPtr<v1::Error> sender) override {
-    return daemon_->AcceptLink(std::move(sender));
+    return daemon_->AcceptLink(sender);
   }
 
   Receiver<peer::Attendance> Attend(SenderPtr<peer::ClusterState> sender) override {

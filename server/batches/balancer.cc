@@ -38,17 +38,18 @@ std::vector<int64_t> Balancer::Split(const Plan& plan) const {
   std::vector<double> seconds_each(plan.caps.size(), 1);
   for (const auto& [rank, log_rate] : log_rates_) seconds_each[rank] = std::exp(typical - log_rate);
 
-  // Each sample goes to the rank that would finish it first. Every rank's first one is free, so
-  // that even the slowest goes on being measured.
+  // Each sample goes to the rank that would finish it first. Every rank's first two come before
+  // that, so that even the slowest goes on being measured, and can compute batch statistics.
   using Offer = std::pair<double, size_t>;
   std::priority_queue<Offer, std::vector<Offer>, std::greater<>> offers;
-  for (size_t rank = 0; rank < plan.caps.size(); ++rank) offers.emplace(0, rank);
+  for (size_t rank = 0; rank < plan.caps.size(); ++rank) offers.emplace(-1, rank);
   std::vector<int64_t> sizes(plan.caps.size());
   for (int64_t sample = 0; sample < plan.global_batch; ++sample) {
     const size_t rank = offers.top().second;
     offers.pop();
     if (++sizes[rank] < plan.caps[rank]) {
-      offers.emplace(static_cast<double>(sizes[rank] + 1) * seconds_each[rank], rank);
+      const double finish = static_cast<double>(sizes[rank] + 1) * seconds_each[rank];
+      offers.emplace(sizes[rank] == 1 ? 0 : finish, rank);
     }
   }
   return sizes;

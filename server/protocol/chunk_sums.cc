@@ -10,7 +10,7 @@
 
 namespace gradkv {
 
-void ChunkSums::OnPartial(HostId from, peer::Message message) {
+void ChunkSums::OnPartial(HostId from, const peer::Message& message) {
   const peer::Partial& partial = message.partial();
   const Rank rank{partial.rank()};
   absl::StatusOr<Signature> signature = Signature::Parse(partial.signature());

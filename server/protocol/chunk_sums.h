@@ -20,7 +20,7 @@ class ChunkSums {
  public:
   ChunkSums(Context& context, RoundMemory& memory) : context_(context), memory_(memory) {}
 
-  void OnPartial(HostId from, peer::Message message);
+  void OnPartial(HostId from, const peer::Message& message);
 
   // Collectives no longer wait for a host whose last worker has left.
   void OnHostInactive();

@@ -109,7 +109,7 @@ void Exchanges::Forward(const Ptr& exchange, size_t chunk, absl::Cord partial) {
   if (exchange->alone) return Apply(exchange, chunk, std::move(partial));
   const ExchangePlan& plan = exchange->plan;
   peer::Message message = context_.NewMessage(plan.id);
-  message.set_data(std::move(partial));
+  message.set_data(partial);
   peer::Partial& body = *message.mutable_partial();
   body.set_chunk(chunk);
   *body.mutable_signature() = plan.signature.ToProto();

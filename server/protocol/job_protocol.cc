@@ -96,7 +96,7 @@ void JobProtocol::Receive(HostId from, peer::Message message, absl::Time now) {
   if (finished_ || !failure().ok()) return;
   switch (message.body_case()) {
     case peer::Message::kPartial:
-      return sums_.OnPartial(from, std::move(message));
+      return sums_.OnPartial(from, message);
     case peer::Message::kTotal:
       return exchanges_.OnTotal(from, message);
     case peer::Message::kPiece:
@@ -230,7 +230,7 @@ bool JobProtocol::DepartFlushedRanks() {
     return context_.calls().CountOf(call->rank) == own;
   });
   if (flushed == departing_.end()) return false;
-  const CallPtr call = *flushed;
+  const CallPtr call = std::move(*flushed);
   departing_.erase(flushed);
   Depart(call->rank, call->verb == Verb::kLeave || context_.departures().left(call->rank),
          call->verb == Verb::kClose);

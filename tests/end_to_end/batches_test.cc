@@ -179,6 +179,25 @@ TEST_F(Batches, ComeFromARootThatAloneHasTheData) {
   });
 }
 
+TEST_F(Batches, AskForAWrappedEpochsOrderOnce) {
+  cluster_.Run({.hosts = {0}}, [](Client& kv) {
+    Indices asked;
+    const auto order = [&](int64_t epoch) {
+      asked.push_back(epoch);
+      return Indices(10);
+    };
+    const auto stream =
+        kv.Batches("train",
+                   {.size = 10, .global_batch = 4, .tail = Tail::kWrap, .root = 0, .order = order})
+            .value();
+    for (int epoch = 0; epoch < 2; ++epoch) {
+      ASSERT_OK(stream->SetEpoch(epoch));
+      while (stream->Next().value()) continue;
+    }
+    EXPECT_EQ(asked, (Indices{0, 1}));
+  });
+}
+
 // The fast rank does nothing but wait for the slow one, which must not count as its own time.
 TEST_F(Batches, MoveTowardsTheFasterRankUpToItsCap) {
   cluster_.Run({.hosts = {0, 1}}, [](Client& kv) {

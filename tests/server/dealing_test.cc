@@ -182,7 +182,7 @@ TEST(Balancer, SplitsByRateWithinCapsAndRemembers) {
       ElementsAre(25, 30, 15));
 
   for (int i = 0; i < 50; ++i) balancer.Report(2, Pace(1, 1000));
-  EXPECT_EQ(balancer.SizesFor(plan, 2, 0)->back(), 1);
+  EXPECT_EQ(balancer.SizesFor(plan, 2, 0)->back(), 2);
   for (int64_t step = 0; step < int64_t{Balancer::kStepsKept}; ++step)
     balancer.SizesFor(plan, 3, step);
   EXPECT_FALSE(balancer.SizesFor(plan, 0, 1));
