@@ -178,6 +178,26 @@ def test_freezing_and_converting_after_wrapping(run):
     check(run, module, rows(3, 5), step)
 
 
+def test_accumulating_after_a_conversion_there_and_back(run):
+    module, parts = mlp(), rows(6, 4)
+
+    def worker(kv):
+        model, x = wrap(module, kv), parts[kv.rank]
+        backward(model, x)
+        model.zero_grad()
+        with torch.no_grad():
+            model.float()(x.float())
+        model.double()
+        with model.no_sync():
+            (loss(model(x[:1])) / 2).backward()
+        (loss(model(x[1:])) / 2).backward()
+        return gradients(model)
+
+    results = run(2, worker)
+    backward(module.float().double(), torch.cat(parts))
+    assert_all_match(results, gradients(module))
+
+
 def test_adding_a_layer_after_wrapping(run):
     extra = nn.Linear(8, 8).double()
 

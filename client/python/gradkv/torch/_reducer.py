@@ -46,8 +46,10 @@ class Reducer:
 
     def watch(self, parameters: Mapping[str, Tensor]) -> None:
         """Before each forward call, since parameters get unfrozen, converted and moved."""
+        # A conversion replaces the node, even if another has since brought the old dtype back.
         signature: list[object] = [
-            (id(p), p.requires_grad, p.dtype, p.device) for p in parameters.values()
+            (id(p), p.dtype, p.device, get_gradient_edge(p).node if p.requires_grad else None)
+            for p in parameters.values()
         ]
         if signature == self._signature:
             return
