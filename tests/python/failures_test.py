@@ -1,6 +1,7 @@
 """Refused calls, failed jobs, and the ways in which a client ends."""
 
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -95,6 +96,24 @@ def test_a_timeout_names_the_missing_rank_and_ends_the_job(pair):
         pair[1].barrier()
     with pytest.raises(gradkv.DeadlineExceededError):
         pair[1].close()
+
+
+def test_a_close_that_outruns_its_caller_raises_the_jobs_failure(pair, monkeypatch):
+    with pytest.raises(gradkv.DeadlineExceededError):
+        pair[0].barrier(timeout=0.1)
+    loop = pair[0]._connection.loop
+    post = loop.post
+
+    def post_and_lag(action):
+        if threading.current_thread() is not threading.main_thread():
+            return post(action)
+        post(action)
+        loop.join()
+        return False  # As `post` does once the loop has stopped.
+
+    monkeypatch.setattr(loop, "post", post_and_lag)
+    with pytest.raises(gradkv.DeadlineExceededError):
+        pair[0].close()
 
 
 def test_shapes_that_differ_abort(run):
