@@ -111,6 +111,49 @@ def test_loops_resume_and_then_go_on_to_further_epochs(kv):
     assert real_samples(batches) == order_of(6, 0, 2) + order_of(6, 0, 3)
 
 
+def test_a_loop_that_gave_its_last_batch_is_finished(kv):
+    batches = kv.batches("b", size=10, global_batch=2)
+    for epoch in range(3):
+        assert batches
+        assert len(batches) == 5
+        assert real_samples(itertools.islice(batches, 5)) == order_of(10, 0, epoch)
+
+
+def test_next_async_ends_each_loop_with_none(kv):
+    batches = kv.batches("b", size=2, global_batch=2)
+    for epoch in range(2):
+        assert batches.next_async().result().epoch == epoch
+        assert len(batches) == 1
+        assert batches.next_async().result() is None
+
+
+def test_only_given_epochs_are_an_end_for_a_restored_position(kv):
+    batches = kv.batches("b", size=6, global_batch=2)
+    state = batches.state_dict() | {"epoch": 2, "left": [[2, 6]]}
+    batches.load_state_dict(state)
+    assert [[b.epoch for b in batches] for _ in range(batches.epoch, 4)] == [[2, 2], [3, 3, 3]]
+    for epochs, expected in (1, []), (2, []), (4, [2, 2, 3, 3, 3]):
+        batches = kv.batches("b", size=6, global_batch=2, epochs=epochs)
+        batches.load_state_dict(state)
+        assert [batch.epoch for batch in batches] == expected
+
+
+def test_a_repeated_epoch_is_balanced_anew(run):
+    def work(kv):
+        batches = kv.batches("b", size=1500, global_batch=10, balance=True)
+        counts = []
+        for seconds in [1, 4], [4, 1]:
+            batches.set_epoch(0)
+            for batch in batches:
+                count = len(batch.indices)
+                assert kv.all_reduce("count", count) == 10
+                batches.report_pace(count, count * seconds[kv.rank])
+            counts.append(count)
+        return counts
+
+    assert run(2, work) == [[8, 2], [2, 8]]
+
+
 def test_set_epoch_restarts_an_epoch_that_was_begun(kv):
     batches = kv.batches("b", size=6, global_batch=4, epochs=None)
     next(iter(batches))

@@ -48,6 +48,25 @@ def test_an_order_of_several_parts_resumes_from_a_state(either):
     assert jobs.run(either, 2, work) == [[[3, 1]], [[2, 0]]]
 
 
+@pytest.mark.parametrize("restores", [False, True])
+def test_an_epoch_that_was_begun_keeps_its_random_order(kv, restores):
+    draw = np.random.default_rng(0)
+    batches = from_root(kv, 0, size=11, tail="wrap", order=lambda _: draw.permutation(11))
+    samples = []
+    while batches.epoch < 3:
+        samples += next(iter(batches)).indices.tolist()
+        if restores:
+            batches.load_state_dict(batches.state_dict())
+    epochs = np.reshape(samples[:33], (3, 11))
+    assert np.sort(epochs).tolist() == [list(range(11))] * 3
+
+
+def test_a_repeated_plan_takes_the_new_order(kv):
+    for order in [0, 1, 2, 3], [3, 2, 1, 0]:
+        [batch] = from_root(kv, 0, size=4, order=lambda _, order=order: order)
+        assert batch.indices.tolist() == order
+
+
 def test_only_the_roots_size_counts(run):
     def work(kv):
         return len(kv.batches("b", size=[100, 8][kv.rank], global_batch=4, root=1))

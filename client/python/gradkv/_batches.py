@@ -4,6 +4,7 @@ import dataclasses
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -42,18 +43,24 @@ class _Cursor:
     steps_left: int
     began_epoch: bool  # This pass has dealt a batch that begins in the position's epoch.
 
+    @property
+    def gave_last(self) -> bool:
+        return self.step > 0 and self.steps_left == 0
+
 
 class Batches:
     """An iterable of `Batch`, made by `Client.batches`. For one thread at a time.
 
     A loop starts at the current position, so after a `break` the next one resumes. Once a loop has
-    run to its end, the next goes on to as many further epochs.
+    given its last batch, the next goes on to as many further epochs.
     """
 
-    def __init__(self, series: Series, epochs: int | None) -> None:
+    def __init__(self, series: Series, epochs: int | EllipsisType | None) -> None:
         self._series = series
+        self._one_epoch = epochs is ...
+        if epochs is ...:
+            epochs = 1
         self._epochs = None if epochs is None else whole_number("epochs", epochs)
-        self._one_epoch = False
         self._paces_itself = True
         self._pace: pb.Pace | None = None
         self._move(series.start_of(0), self._epochs)
@@ -67,29 +74,21 @@ class Batches:
         """How many batches a loop would give from here. Endless batches raise TypeError."""
         if self._end_epoch is None:
             raise TypeError("endless batches have no length")
+        if self._cursor.gave_last:
+            return self._series.new_pass(*self._further_epochs()).count()
         return self._cursor.steps_left
 
     def __bool__(self) -> bool:
-        return self._cursor.steps_left > 0
+        return self._cursor.steps_left > 0 or (self._cursor.gave_last and len(self) > 0)
 
     def __iter__(self) -> Iterator[Batch]:
-        clock = self._series.waits
-        while self._cursor.steps_left > 0:
-            batch = self._next()
-            start, waited = time.monotonic(), clock.seconds
-            yield batch
-            if self._paces_itself:
-                seconds = time.monotonic() - start - (clock.seconds - waited)
-                self._set_pace(len(batch.indices), seconds)
-        if self._end_epoch is not None and self._epochs is not None:
-            position = self._cursor.position
-            if position.epoch < self._end_epoch:  # The rest of it was dropped.
-                position = self._series.start_of(self._end_epoch)
-            self._move(position, position.epoch + self._epochs)
+        if self._cursor.gave_last:
+            self._move(*self._further_epochs())
+        yield from self._rest_of_loop()
 
     def next_async(self) -> Future[Batch | None]:
         """The next batch, or None after the last. Leave the batches alone until it is done."""
-        return in_background(lambda: next(iter(self), None))()
+        return in_background(lambda: next(self._rest_of_loop(), None))()
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of `epoch`, and from now on makes each loop exactly one epoch long.
@@ -126,6 +125,26 @@ class Batches:
         """
         self._set_pace(whole_number("samples", samples), real_number("seconds", seconds, LARGEST))
         self._paces_itself = False
+
+    def _rest_of_loop(self) -> Iterator[Batch]:
+        clock = self._series.waits
+        while self._cursor.steps_left > 0:
+            batch = self._next()
+            start, waited = time.monotonic(), clock.seconds
+            yield batch
+            if self._paces_itself:
+                seconds = time.monotonic() - start - (clock.seconds - waited)
+                self._set_pace(len(batch.indices), seconds)
+        self._move(*self._further_epochs())
+
+    def _further_epochs(self) -> tuple[pb.BatchPosition, int | None]:
+        """The start and the end of the loop after one that is finished."""
+        position = self._cursor.position
+        if self._end_epoch is None or self._epochs is None:
+            return position, None
+        if position.epoch < self._end_epoch:  # The rest of it was dropped.
+            position = self._series.start_of(self._end_epoch)
+        return position, position.epoch + self._epochs
 
     def _set_pace(self, samples: int, seconds: float) -> None:
         measured = samples > 0 and seconds > 0

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from types import TracebackType
+from types import EllipsisType, TracebackType
 from typing import Any, Self
 
 from gradkv._arguments import Key
@@ -266,7 +266,7 @@ class Client:
         global_batch: int | None = None,
         batch_sizes: Sequence[int] | None = None,
         seed: int = 0,
-        epochs: int | None = 1,
+        epochs: int | EllipsisType | None = ...,
         shuffle: bool = True,
         tail: Tail = "pad",
         deal: Deal = "strided",
@@ -285,7 +285,8 @@ class Client:
           global_batch: samples in a step, over all ranks.
           batch_sizes: one per rank, in place of an even split of the global batch.
           seed: with the epoch, it fixes the order.
-          epochs: how many a loop runs through. None is endless.
+          epochs: how many a loop runs through, which a restored position counts towards. None is
+            endless. By default a loop runs to the end of whichever epoch it starts in.
           shuffle: False deals the samples in sequence.
           tail: what becomes of an epoch's last batch if it is short.
           deal: which samples of the order go to which rank.

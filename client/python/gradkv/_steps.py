@@ -2,8 +2,7 @@
 
 import contextlib
 import dataclasses
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from gradkv._tensors import Array, as_array, is_torch
 from gradkv.v1 import gradkv_pb2 as pb
 
 _SECONDS_TO_TELL = 30  # How long a root that has failed waits for the others to hear why.
+_LONGEST_PEEK = 128  # Steps, with all that a loader fetches ahead.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,26 @@ class Root:
     loads: bool
     order: Callable[[int], Any] | None = None  # Only the root itself has the functions.
     load: Callable[[Any], Any] | None = None
+
+
+class PassNumbers:
+    """Numbers one name's passes alike on all ranks, even if one alone peeks at the next pass."""
+
+    def __init__(self) -> None:
+        self._number = -1
+        self._repeatable: pb.BatchPlan | None = None
+
+    def take(self, plan: pb.BatchPlan) -> int:
+        if plan != self._repeatable:
+            self._number += 1
+        # Under an old number, the daemon would keep the old order and not ask the root for one.
+        self._repeatable = None if plan.HasField("order_from") else plan
+        return self._number
+
+    def note_step(self, plan: pb.BatchPlan, step: int) -> None:
+        # A repeat gets the same splits, which grow stale and which the daemon forgets in the end.
+        if plan.balance and step >= _LONGEST_PEEK:
+            self._repeatable = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +59,9 @@ class Series:
     plan: pb.BatchPlan
     root: Root | None
     timeout: float | None
-    passes: Iterator[int]  # Shared by all series of this name.
+    passes: PassNumbers  # Shared by all series of this name.
+    # The root's, by epoch: the latest, and that of the epoch which its pass started in.
+    orders: dict[int, bytes] = dataclasses.field(default_factory=dict)
 
     @property
     def waits(self) -> Waits:
@@ -58,7 +80,7 @@ class Steps:
     def __init__(self, connection: Connection, collectives: Collectives) -> None:
         self._connection = connection
         self._collectives = collectives
-        self._passes: dict[str, Iterator[int]] = {}
+        self._passes: dict[str, PassNumbers] = {}
 
     def open(
         self,
@@ -81,7 +103,7 @@ class Steps:
             raise InvalidArgumentError("order and load need root, the rank that runs them")
         else:
             plan.size = whole_number("size", size, 1)
-        passes = self._passes.setdefault(name, itertools.count())
+        passes = self._passes.setdefault(name, PassNumbers())
         return Series(self._connection, self._collectives, name, plan, root, timeout, passes)
 
     def _agree(
@@ -135,7 +157,8 @@ class Pass:
     ) -> tuple[pb.Batch, Any]:
         """Returns the batch at this step and position, and this rank's arrays."""
         if self._number is None:
-            self._number = next(self._series.passes)
+            self._number = self._series.passes.take(self._plan)
+        self._series.passes.note_step(self._plan, step)
         request = pb.GetBatch(step=step, pace=pace if self._plan.balance else None)
         setattr(request, "pass", self._number)
         root = self._series.root
@@ -155,7 +178,7 @@ class Pass:
         try:
             batch = self._ask(request)
             while root.order and batch.HasField("order_wanted"):
-                self._supply(batch.order_wanted, root.order(batch.order_wanted))
+                self._supply(batch.order_wanted, root.order)
                 request.ClearField("pace")
                 batch = self._ask(request)
             parcel = _parcel.of_nothing()
@@ -189,8 +212,21 @@ class Pass:
         name = f"{series.name}/step"
         return series.collectives.broadcast(name, parcel, root.rank, series.timeout).start()
 
-    def _supply(self, epoch: int, order: Any) -> None:
+    def _supply(self, epoch: int, order: Callable[[int], Any]) -> None:
+        """An epoch that was begun keeps its order, since the function may draw another."""
         what = f"{self._what}: order({epoch})"
+        start, orders = self._plan.start, self._series.orders
+        if not (epoch == start.epoch and start.left and epoch in orders):
+            orders[epoch] = self._encode(what, order(epoch))
+        for other in orders.keys() - {start.epoch, epoch}:
+            del orders[other]
+        request = pb.Request(
+            tensor=pb.TensorSpec(dtype=pb.DTYPE_INT64, shape=[self._plan.size]),
+            supply_order={"name": self._series.name, "pass": self._number, "epoch": epoch},
+        )
+        self._series.connection.ask(what, request, orders[epoch])
+
+    def _encode(self, what: str, order: Any) -> bytes:
         if is_torch(order):
             order = as_array(what, order)[0]
         indices = order if isinstance(order, np.ndarray) else np.array(list(order))
@@ -201,11 +237,7 @@ class Pass:
             )
         if not 0 <= indices.min() <= indices.max() <= LARGEST:
             raise InvalidArgumentError(f"{what} must return indices from 0 to {LARGEST}")
-        request = pb.Request(
-            tensor=pb.TensorSpec(dtype=pb.DTYPE_INT64, shape=indices.shape),
-            supply_order={"name": self._series.name, "pass": self._number, "epoch": epoch},
-        )
-        self._series.connection.ask(what, request, indices.astype("<i8", copy=False).tobytes())
+        return indices.astype("<i8", copy=False).tobytes()
 
     def _ask(self, request: pb.GetBatch) -> pb.Batch:
         request.name = self._series.name
