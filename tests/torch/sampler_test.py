@@ -86,16 +86,56 @@ def test_restoring_at_another_world_size_loses_and_repeats_nothing(join, steps):
     assert sorted(itertools.chain(*seen)) == sorted([*range(47)] * 2)
 
 
-@pytest.mark.parametrize("kind", FOLLOWED)
-@pytest.mark.parametrize("steps", [1, 6])
-def test_after_a_break(join, kind, steps):
+@pytest.mark.parametrize(
+    ("kind", "steps"), [*itertools.product(LOADERS, [1, 5]), *itertools.product(FOLLOWED, [6])]
+)
+def test_an_abandoned_loop_starts_over(join, kind, steps):
     sampler, loader = make(kind, *join(1), 21, global_batch=3)
-    first = take(loader, steps)
-    assert len(loader) == 7 - steps
-    assert first + take(loader) == torch_batches(21, 3, 0)
+    take(loader, steps)
+    assert (sampler.epoch, len(loader)) == (0, 7)
+    assert take(loader) == torch_batches(21, 3, 0)
     take(loader, steps)
     sampler.set_epoch(1)
     assert take(loader) == torch_batches(21, 3, 1)
+
+
+@pytest.mark.parametrize("kind", FOLLOWED)
+def test_the_state_after_a_break_resumes_and_outlasts_a_peek(join, kind):
+    sampler, loader = make(kind, *join(1), 21, global_batch=3)
+    first = take(loader, 2)
+    sampler.load_state_dict(sampler.state_dict())
+    take(loader, 1)
+    sampler.set_epoch(0)
+    assert len(loader) == 5
+    assert first + take(loader, 5) == torch_batches(21, 3, 0)
+    assert len(loader) == 7
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_a_loop_that_gave_its_last_batch_is_finished(join, kind):
+    sampler, loader = make(kind, *join(1), 9, global_batch=3)
+    for epoch in range(2):
+        assert (sampler.epoch, len(loader)) == (epoch, 3)
+        assert take(loader, 3) == torch_batches(9, 3, epoch)
+
+
+@pytest.mark.parametrize("balance", [False, True])
+def test_one_rank_may_peek_alone(join, balance):
+    loaders = [make("ours", kv, 24, global_batch=6, balance=balance)[1] for kv in join(2)]
+    take(loaders[0], 1)
+    for _ in range(3):
+        samples = torch.cat([torch.cat(step) for step in zip(*loaders, strict=True)])
+        assert sorted(samples.tolist()) == list(range(24))
+
+
+def test_wrapped_random_orders_outlast_loading_ahead(join):
+    options = {"tail": "wrap", "root": 0, "order": lambda _: torch.randperm(11)}
+    _, loader = make("ours with workers", *join(1), 11, global_batch=4, **options)
+    samples = []
+    for _ in range(3):
+        take(loader, 1)
+        samples += itertools.chain(*take(loader))
+    assert [sorted(samples[i : i + 11]) for i in (0, 11, 22)] == [list(range(11))] * 3
 
 
 def test_plain_loader_with_workers_refuses_what_it_cannot_know(join):

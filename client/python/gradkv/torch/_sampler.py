@@ -17,8 +17,15 @@ from gradkv.torch._names import next_name
 @dataclasses.dataclass
 class _Loop:
     start: dict[str, Any]
+    length: int
+    given: int = 0
+    under_way: bool = True
+    exhausted: bool = False
     unfollowed: bool = False  # A plain DataLoader has sent its indices to other processes.
-    finished: bool = False
+
+    @property
+    def finished(self) -> bool:
+        return self.exhausted or (self.given == self.length and not self.unfollowed)
 
 
 class _Indices(list[int]):
@@ -42,7 +49,8 @@ class _Indices(list[int]):
 class BatchSampler(Sampler[list[int]]):
     """This rank's indices of each global batch, for a DataLoader's `batch_sampler`.
 
-    A loop runs to the end of the epoch, and the next loop is the next epoch. All ranks loop alike.
+    A loop runs to the end of the epoch, and the next loop is the next epoch. After a loop that was
+    left before its last batch, the next starts where that one did. All ranks loop alike.
 
     Args:
       dataset: or its length. With `root`, the other ranks may give None.
@@ -63,13 +71,12 @@ class BatchSampler(Sampler[list[int]]):
         self._balances = bool(options.get("balance"))
         self._batches = kv.batches(name or next_name(kv, "BatchSampler"), size=size, **options)
         self._batches.report_pace(0, 0)
-        self._batches.set_epoch(0)
         self._settle()
 
     @property
     def epoch(self) -> int:
         """The epoch that the next batch to be trained on begins in."""
-        return int(self._state["epoch"])
+        return int(self._next_start()["epoch"])
 
     @property
     def batch(self) -> Batch:
@@ -81,16 +88,18 @@ class BatchSampler(Sampler[list[int]]):
 
     def __len__(self) -> int:
         """The batches in the loop under way, or else in the next."""
-        return self._length
+        loop = self._loop
+        if loop is not None and (loop.under_way or not loop.finished):
+            return loop.length
+        return len(self._batches)
 
     def __iter__(self) -> Iterator[list[int]]:
         return self._follow(self._as_lists)
 
     def set_epoch(self, epoch: int) -> None:
-        """Goes to the start of `epoch`, unless a position in it has just been restored."""
+        """Goes to the start of `epoch`, unless the next loop already starts within it."""
         epoch = whole_number("epoch", epoch)
-        if self._batch is None or self._batch.epoch != epoch:
-            self._rewind()
+        self._batches.load_state_dict(self._next_start())
         self._batches.set_epoch(epoch)
         self._settle()
 
@@ -105,15 +114,11 @@ class BatchSampler(Sampler[list[int]]):
 
     def _settle(self) -> None:
         self._state = self._batches.state_dict()
-        self._length = len(self._batches)
         self._batch: Batch | None = None
         self._loop: _Loop | None = None
 
-    def _rewind(self) -> None:
-        """Takes back what was fetched and not trained on. If that is unknown, the whole loop."""
-        loop = self._loop
-        unknown = loop is not None and loop.unfollowed and not loop.finished
-        self._batches.load_state_dict(loop.start if loop and unknown else self._state)
+    def _next_start(self) -> dict[str, Any]:
+        return self._state if self._loop is None or self._loop.finished else self._loop.start
 
     def _require_followed(self, what: str) -> None:
         if self._loop is not None and self._loop.unfollowed:
@@ -139,16 +144,14 @@ class BatchSampler(Sampler[list[int]]):
         self, load: Callable[[Iterator[Batch]], Iterable[tuple[Batch, T]]]
     ) -> Iterator[T]:
         """One loop. `load` pairs each batch with its data, and may read ahead."""
-        self._rewind()
-        self._settle()
-        loop = self._loop = _Loop(self._state)
-        given = 0
+        self.load_state_dict(self._next_start())
+        loop = self._loop = _Loop(self._state, len(self._batches))
         try:
             loaded = load(iter(self._batches))
             start = self._busy_seconds()
             for batch, data in loaded:
                 self._batch, self._state = batch, self._batches.state_dict(after=batch)
-                given += 1
+                loop.given += 1
                 yield data
                 if self._loop is not loop:
                     raise FailedPreconditionError(
@@ -157,11 +160,10 @@ class BatchSampler(Sampler[list[int]]):
                     )
                 before, start = start, self._busy_seconds()
                 self._batches.report_pace(len(batch.indices), max(start - before, 0))
-            loop.finished = True
-            self._state, self._length = self._batches.state_dict(), len(self._batches)
+            loop.exhausted = True
+            self._state = self._batches.state_dict()
         finally:
-            if self._loop is loop and not (loop.finished or loop.unfollowed):
-                self._length -= given
+            loop.under_way = False
 
     def _busy_seconds(self) -> float:
         return time.monotonic() - self._kv.seconds_waited
