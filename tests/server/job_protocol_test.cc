@@ -275,6 +275,22 @@ TEST(Failure, AWorkerThatLeftMayDie) {
   EXPECT_TRUE(job.protocol(1).over() && job.protocol(1).failure().ok());
 }
 
+TEST(Leave, AHostThatOnlyFollowsCatchesUpBeforeTheJobEnds) {
+  Simulation job({.ranks = {{0}, {1}}, .shares = {1, 0}});
+  CreateKey(job, "w", {1});
+  Send(job, 1, Verb::kLeave);
+  Send(job, 1, Verb::kClose);
+  job.HoldBack([](int to, const peer::Message& message) { return to == 1 && message.has_total(); });
+  Send(job, 0, Verb::kPush, "w", {5});
+  Send(job, 0, Verb::kClose);
+  job.Run();
+  EXPECT_FALSE(job.protocol(0).over());
+  job.HoldBack(nullptr);
+  job.Run();
+  EXPECT_TRUE(job.protocol(0).over());
+  EXPECT_THAT(job.Read(1, MakeCall(Verb::kPull, "w"))->values, ElementsAre(5));
+}
+
 TEST(Messages, StaleOnesAreIgnoredAndMalformedOnesEndTheJob) {
   Simulation job({.ranks = {{0}, {1}}});
   peer::Message total;
