@@ -58,7 +58,7 @@ DaemonFlag ToDaemonFlag(const OverrideFlag& flag) {
   return {flag.name, flag.value_name, absl::StrCat("With --topology: ", flag.help),
           [&flag](const std::string& value, DaemonSettings& settings) -> absl::Status {
             if (!settings.hardware) return absl::InvalidArgumentError("it needs --topology");
-            GRADKV_ASSIGN_OR_RETURN(settings.overrides.*flag.field, flag.Parse(value));
+            GRADKV_ASSIGN_OR_RETURN(settings.overrides, flag.add(value, settings.overrides));
             return absl::OkStatus();
           }};
 }
@@ -116,7 +116,7 @@ std::vector<DaemonFlag> DaemonFlags() {
       {"--log-level", "LEVEL", Default(absl::StrJoin(kLogLevels, ", "), "info; under launch, warn"),
        SetLogLevel},
   };
-  for (const OverrideFlag& flag : kOverrideFlags) flags.push_back(ToDaemonFlag(flag));
+  for (const OverrideFlag& flag : OverrideFlags()) flags.push_back(ToDaemonFlag(flag));
   return flags;
 }
 

@@ -145,10 +145,11 @@ Subcommand AddPlan(CLI::App& program) {
   AddParsed(*app, "--gpus", options->gpus, ParseGpuList,
             "Only these, such as 0,1,4 or 0-3 [default: all]")
       ->type_name("LIST");
-  for (const OverrideFlag& flag : kOverrideFlags) {
-    const auto parse = [&flag](std::string_view text) { return flag.Parse(text); };
-    AddParsed(*app, flag.name, options->overrides.*flag.field, parse, flag.help)
-        ->type_name(flag.value_name);
+  for (const OverrideFlag& flag : OverrideFlags()) {
+    const auto parse = [&flag, options](std::string_view text) {
+      return flag.add(text, options->overrides);
+    };
+    AddParsed(*app, flag.name, options->overrides, parse, flag.help)->type_name(flag.value_name);
   }
   AddChoice(
       *app, "--format", {"text", "json", "dot"},

@@ -64,7 +64,7 @@ class Builder {
       for (int b = a + 1; b < size_; ++b)
         machine_.routes[a][b] = machine_.routes[b][a] = Join(a, b);
     }
-    StateSpeeds();
+    StateGuesses();
     return std::move(machine_);
   }
 
@@ -131,7 +131,7 @@ class Builder {
     socket_gbs_ = overrides_.socket_gbs.value_or(slowest);
   }
 
-  void StateSpeeds() {
+  void StateGuesses() {
     using enum Resource::Kind;
     const auto has = [&](Resource::Kind kind) {
       return std::ranges::count(machine_.resources, kind, &Resource::kind) > 0;
@@ -146,6 +146,9 @@ class Builder {
     if (has(kPcie) && !guessed_pcie_gbs_.empty()) {
       Assume("a PCIe link of unknown speed carries ", absl::StrJoin(guessed_pcie_gbs_, " or "),
              " GB/s each way (--pcie-gbs)");
+    }
+    if (has(kPcie) && hardware_.peer_access.empty() && !overrides_.peer_access) {
+      Assume("GPUs have peer access over PCIe under one CPU, and not between two (--peer-access)");
     }
     if (has(kSocketLink) && !overrides_.socket_gbs) {
       Assume("a link between CPUs carries ", socket_gbs_, " GB/s each way (--socket-gbs)");
@@ -177,7 +180,10 @@ class Builder {
     const std::vector<int> up = BridgesOver(first);
     const std::vector<int> down = BridgesOver(second);
     const bool one_cpu = up.back() == down.back();
-    if (hardware_.peer_access.empty()) peers = one_cpu;
+    if (overrides_.peer_access || hardware_.peer_access.empty()) {
+      const PeerAccess access = overrides_.peer_access.value_or(PeerAccess::kUnderOneCpu);
+      peers = access == PeerAccess::kAll || (access == PeerAccess::kUnderOneCpu && one_cpu);
+    }
     Route route{peers ? Route::Kind::kPcie : Route::Kind::kHostMemory};
     // Peers turn round at the first switch that they share. Others go all the way up.
     const auto climb = [&](const Hardware::Gpu& gpu, const auto& own, const auto& other) {

@@ -83,6 +83,8 @@ TEST(LinkMatrixTest, ReadsTheSameHoweverItWasSaved) {
                  "gpu 0: 0, 2, 0\ngpu 1: 2, 0, 1.5\ngpu 2: 0, 1.5, 0\n",
                  "GPU,GPU0,GPU1,GPU2\n\"GPU0\",\"X\",\"2\",\"0\"\nGPU1,2,X,1.5\nGPU2,0,1.5,X\n",
                  "```\n# GPU0 NV2 GPU1\n0 2 0\n2 0 1.5\n0 1.5 0\n```",
+                 "GPU0 X 2 0 # NUMA node 0\nGPU1 2 X 1.5\nGPU2 0 1.5 X # CPU affinity 0-7\n",
+                 "GPU0 X 2 0 # NV2 pair\nGPU1 2 X 1.5\nGPU2 0 1.5 X\n",
              });
 }
 
@@ -178,11 +180,25 @@ TEST(NvidiaSmiTest, EachAssumptionNamesTheFlagThatEndsIt) {
   EXPECT_THAT(Read(kSmi).assumptions,
               ElementsAre(HasSubstr("--switch-links"), HasSubstr("25 GB/s each way (--nvlink-gbs)"),
                           HasSubstr("--pcie-gbs 0"), HasSubstr("16 GB/s each way (--pcie-gbs)"),
-                          HasSubstr("--socket-gbs")));
+                          HasSubstr("--peer-access"), HasSubstr("--socket-gbs")));
   EXPECT_THAT(Read(kSmi, {20, 0, {}, 0}).assumptions, IsEmpty());
   EXPECT_EQ(
       Path(Read(kSmi, {20, 12, 5}), 2, 3),
       "GPU 2 - PCIe switch 0: 12, PCIe switch 0 - CPU 0: 12, GPU 3 - CPU 1: 12, CPU 0 - CPU 1: 5");
+}
+
+TEST(NvidiaSmiTest, PeerAccessIsAssumedUnlessGiven) {
+  using enum Route::Kind;
+  const auto kinds = [](PeerAccess access) {
+    const Machine machine = Read(kSmi, {.peer_access = access});
+    EXPECT_THAT(machine.assumptions, testing::Not(Contains(HasSubstr("--peer-access"))));
+    return std::vector{machine.routes[0][1].kind, machine.routes[1][2].kind,
+                       machine.routes[2][3].kind};
+  };
+  EXPECT_THAT(kinds(PeerAccess::kAll), ElementsAre(kNvLink, kPcie, kPcie));
+  EXPECT_THAT(kinds(PeerAccess::kUnderOneCpu), ElementsAre(kNvLink, kPcie, kHostMemory));
+  EXPECT_THAT(kinds(PeerAccess::kNone), ElementsAre(kNvLink, kHostMemory, kHostMemory));
+  EXPECT_THAT(Read(kClean).assumptions, Contains(HasSubstr("--peer-access")));
 }
 
 TEST(NvidiaSmiTest, MoreLinksThanAGpuHasMeanASwitch) {
@@ -217,6 +233,25 @@ TEST(NvidiaSmiTest, ReadsTheSameHoweverItWasPasted) {
                       "```\nme@gpu07:~# nvidia-smi topo -m\n" + smi +
                           "\nLegend:\n  X = Self\n```\nGPU1 PXB is slow\n",
                   });
+}
+
+TEST(NvidiaSmiTest, LinesAboveTheHeaderAreNoRows) {
+  const std::string prompt = "[me@gpu01 sys]$ nvidia-smi topo -m\n";
+  for (const std::string& smi : {std::string(kSmi), EvenSmi(2, "NV2")}) {
+    ExpectSame(smi, {prompt + smi, "NUMA: GPU0 on node 0\n" + smi,
+                     absl::StrCat("me@gpu01:~$ cd /sys\n", prompt, prompt, smi)});
+  }
+  ExpectSame("GPU0 X PHB\nGPU1 PHB X", {"GPU0 X PHB\nGPU1 PHB X\nGPU0 and GPU1 are slow"});
+}
+
+TEST(NvidiaSmiTest, AHostsNameBeforeEveryLineDoesNoHarm) {
+  const auto from = [](const std::string& host) {
+    const std::string text = absl::StrCat("\n", kSmi, "\nLegend:\n  X = Self\n  SYS = Far");
+    return StrReplaceAll(text, {{"\n", "\n" + host + ": "}});
+  };
+  ExpectSame(kSmi,
+             {from("gpu01"), from("node7"), "$ pdsh -w gpu01 nvidia-smi topo -m" + from("gpu01")});
+  EXPECT_THAT(Problem(from("gpu01") + from("gpu02")), HasSubstr("keep one matrix"));
 }
 
 TEST(NvidiaSmiTest, KeepsTheNumbersOfAnEditedMatrix) {

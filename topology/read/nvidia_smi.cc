@@ -5,6 +5,7 @@
 #include <format>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -47,16 +48,47 @@ Row ToRow(int number, SmiLine line) {
   return row;
 }
 
+bool IsHeader(const SmiLine& line) {
+  return !line.is_row() && line.labels.size() > (line.mentions_affinity ? 0U : 1U);
+}
+
+// Without the "gpu01:" that pdsh puts before every line, which shows itself before the header.
+std::vector<SmiLine> ParseLines(std::string_view text) {
+  std::set<std::string_view> hosts;
+  std::vector<SmiLine> lines;
+  for (std::string_view content : absl::StrSplit(text, '\n')) {
+    content = absl::StripLeadingAsciiWhitespace(content);
+    const std::string_view first = content.substr(0, content.find_first_of(" \t"));
+    const std::string_view rest = content.substr(first.size());
+    if (first.ends_with(':') && IsHeader(SmiLine::Parse(rest))) hosts.insert(first);
+    lines.push_back(SmiLine::Parse(hosts.contains(first) ? rest : content));
+  }
+  return lines;
+}
+
+// The index of the header, or 0. A prompt or a note above it may pass for a row with one entry.
+size_t SkipPreamble(const std::vector<SmiLine>& lines) {
+  size_t start = 0;
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (lines[i].is_row() && ToRow(0, lines[i]).cells.size() > 1) break;
+    if (!IsHeader(lines[i])) continue;
+    start = i;
+    if (lines[i].mentions_affinity) break;
+  }
+  return start;
+}
+
 // The header is the last line with labels before the first row.
 absl::StatusOr<Matrix> FindMatrix(std::string_view text) {
   Matrix matrix;
-  for (int number = 0; const std::string_view content : absl::StrSplit(text, '\n')) {
-    ++number;
-    SmiLine line = SmiLine::Parse(content);
+  std::vector<SmiLine> lines = ParseLines(text);
+  for (size_t i = SkipPreamble(lines); i < lines.size(); ++i) {
+    const int number = static_cast<int>(i) + 1;
+    SmiLine& line = lines[i];
     if (!line.is_row()) {
       if (!matrix.rows.empty() || line.labels.empty()) continue;
       // A first row that is cut off after its label is no header.
-      if (matrix.columns.size() > 1 && line.labels.size() == 1 && !line.mentions_affinity) continue;
+      if (matrix.columns.size() > 1 && !IsHeader(line)) continue;
       GRADKV_RETURN_IF_ERROR(CheckGpuCount(number, line.labels.size()));
       matrix.header_line = number;
       matrix.columns = std::move(line.labels);
@@ -185,8 +217,7 @@ Hardware ToHardware(const std::vector<Row>& rows) {
 bool LooksLikeNvidiaSmi(std::string_view text) {
   const auto is_link = [](const std::string& word) { return word != "X" && SmiCell::Parse(word); };
   for (const std::string_view content : absl::StrSplit(text, '\n')) {
-    if (absl::StripLeadingAsciiWhitespace(content).starts_with('#')) continue;
-    const SmiLine line = SmiLine::Parse(content);
+    const SmiLine line = SmiLine::Parse(content.substr(0, content.find('#')));
     if (line.mentions_affinity || std::ranges::any_of(line.words, is_link)) return true;
   }
   return false;
