@@ -7,10 +7,12 @@
 #include <filesystem>
 #include <initializer_list>
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "client/arguments.h"
 #include "tensor/status_macros.h"
 
@@ -57,6 +59,17 @@ absl::StatusOr<Number> ReadNumber(const char* option_name, std::optional<int> op
   return Number{value, source};
 }
 
+// A launcher's local rank counts the GPUs that the process sees, and the daemon counts the host's.
+std::optional<int> ThroughGpuMask(std::optional<int> local_rank) {
+  const std::string mask = Variable("CUDA_VISIBLE_DEVICES");
+  std::vector<int> gpus;
+  for (const std::string_view entry : absl::StrSplit(mask, ',', absl::SkipWhitespace())) {
+    if (!absl::SimpleAtoi(entry, &gpus.emplace_back()) || gpus.back() < 0) return local_rank;
+  }
+  if (gpus.empty()) return local_rank;
+  return gpus[local_rank.value_or(0) % gpus.size()];
+}
+
 absl::Status ResolveRanks(const ConnectOptions& options, Settings& settings) {
   if (options.reader) {
     if (!options.rank && !options.world_size) return absl::OkStatus();
@@ -70,7 +83,7 @@ absl::Status ResolveRanks(const ConnectOptions& options, Settings& settings) {
                                                          {"LOCAL_RANK", "SLURM_LOCALID"}, 0));
   settings.rank = rank.value.value_or(0);
   settings.world_size = world.value.value_or(1);
-  settings.local_rank = local.value;
+  settings.local_rank = options.local_rank ? local.value : ThroughGpuMask(local.value);
   if (rank.value && !world.value) {
     return absl::InvalidArgumentError(
         absl::StrCat(rank.ToString(), " needs a world size; set WORLD_SIZE or world_size"));

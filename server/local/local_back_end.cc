@@ -1,5 +1,6 @@
 #include "server/local/local_back_end.h"
 
+#include <cstdlib>
 #include <map>
 #include <set>
 #include <utility>
@@ -36,8 +37,10 @@ class CpuBackEnd final : public LocalBackEnd {
 
 class TreeBackEnd final : public LocalBackEnd {
  public:
-  TreeBackEnd(Machine machine, Devices devices, std::string description, ThreadPool& pool)
+  TreeBackEnd(Machine machine, GpuPlaces places, Devices devices, std::string description,
+              ThreadPool& pool)
       : machine_(std::move(machine)),
+        places_(std::move(places)),
         description_(std::move(description)),
         executor_(std::move(devices), pool) {}
 
@@ -47,10 +50,8 @@ class TreeBackEnd final : public LocalBackEnd {
       const std::vector<int>& local_ranks) override {
     std::vector<int> gpus;
     for (const int local_rank : local_ranks) {
-      if (local_rank < 0) {
-        return absl::InvalidArgumentError(absl::StrCat("local rank ", local_rank, " is negative"));
-      }
-      gpus.push_back(local_rank % machine_.size());
+      GRADKV_ASSIGN_OR_RETURN(const int place, places_.Find(local_rank));
+      gpus.push_back(place);
     }
     // A helper has no workers, but may still run a pass from `source` to `result`.
     if (gpus.empty()) gpus.push_back(0);
@@ -69,6 +70,7 @@ class TreeBackEnd final : public LocalBackEnd {
   }
 
   const Machine machine_;
+  const GpuPlaces places_;
   std::string description_;
   TreeExecutor executor_;
   std::map<std::set<int>, std::shared_ptr<PendingPlan>> plans_;
@@ -86,16 +88,18 @@ absl::StatusOr<std::unique_ptr<LocalBackEnd>> LocalBackEnd::Create(
     const std::optional<Machine>& topology, ThreadPool& pool) {
   if (!topology) return std::make_unique<CpuBackEnd>(pool);
   const int size = topology->size();
+  GpuPlaces places(size);
   Devices devices;
   std::string kind;
   if (const absl::StatusOr<std::vector<int>> gpus = FindInCuda(*topology); gpus.ok()) {
     GRADKV_ASSIGN_OR_RETURN(devices, OpenCudaDevices(*gpus));
+    if (const char* mask = std::getenv("CUDA_VISIBLE_DEVICES")) places = GpuPlaces(*gpus, mask);
     kind = "CUDA devices, one for each GPU of the topology";
   } else {
     for (int gpu = 0; gpu < size; ++gpu) devices.push_back(MakeHostDevice());
     kind = absl::StrCat("host devices, since ", gpus.status().message());
   }
-  return std::make_unique<TreeBackEnd>(*topology, std::move(devices),
+  return std::make_unique<TreeBackEnd>(*topology, std::move(places), std::move(devices),
                                        absl::StrCat("trees on ", size, " ", kind), pool);
 }
 

@@ -64,6 +64,14 @@ def test_gpus_that_nvlink_does_not_connect():
     assert plan(DGX, "--gpus", "0,5", "--pcie-gbs", 12)["rate_gbs"] == pytest.approx(12)
 
 
+def test_peer_access_is_assumed_unless_given():
+    assert "--peer-access" in output("-", input=XML)
+    for word, kind in [("all", "pcie"), ("cpu", "pcie"), ("none", "host")]:
+        result = plan("-", "--pcie-gbs", 8, "--peer-access", word, input=XML)
+        assert (result["routes"][0]["kind"], result["rate_gbs"]) == (kind, 8)
+        assert "--peer-access" not in str(result["assumptions"])
+
+
 def test_one_gpu():
     assert plan(DGX, "--gpus", 3)["trees"] == [{"root": 3, "share": 1, "depth": 0, "edges": []}]
     assert "nothing to exchange" in output(DGX, "--gpus", 3)
@@ -109,6 +117,7 @@ def test_the_same_gpus_give_the_same_output(format):
         ("--nvlink-gbs", "nan", "from 0.01"),
         ("--pcie-gbs", "12,5", "0 or a number"),
         ("--switch-links", "1.5", "1.5"),
+        ("--peer-access", "yes", "all, cpu or none"),
         ("--format", "svg", "svg"),
     ],
 )
@@ -126,19 +135,25 @@ def test_bad_input():
     assert_refused(gradkv("launch", "--workers", 1, "--topology", "-", "--", "true"), "give a file")
 
 
-def launch_bench(folder, text, *flags):
+def launch_bench(folder, text, *flags, env=NO_GPU):
     (folder / "topology").write_text(text)
     daemon = ("--topology", folder / "topology", "--chunk-size", "4KiB", *flags)
     sizes = ("--min-size", "1KiB", "--max-size", "256KiB", "--factor", 256, "--iterations", 1)
     bench = (GRADKV, "bench", *sizes)
-    return gradkv("launch", "--workers", 3, *daemon, "--", *bench, env=NO_GPU)
+    return gradkv("launch", "--workers", 3, *daemon, "--", *bench, env=env)
 
 
 @pytest.mark.parametrize(("text", "gpus"), [(SMI, 4), (XML, 2)], ids=["nvidia-smi", "xml"])
 def test_a_daemon_runs_the_plan_of_any_format(folder, text, gpus):
-    result = launch_bench(folder, text)
+    result = launch_bench(folder, text, "--peer-access", "none")
     assert result.returncode == 0, result.stderr
     assert f"trees on {gpus} host devices" in result.stderr
+
+
+def test_a_job_is_planned_for_the_gpus_of_its_mask(folder):
+    pairs = "0 1 0 0\n1 0 0 0\n0 0 0 1\n0 0 1 0\n"
+    result = launch_bench(folder, pairs, "--pcie-gbs", 0, env={"CUDA_VISIBLE_DEVICES": "0,3"})
+    assert "NVLink alone does not connect GPUs 0 3" in result.stderr
 
 
 def test_a_job_fails_on_gpus_that_nothing_connects(folder):

@@ -22,7 +22,8 @@ using Variables = std::initializer_list<std::pair<const char*, std::string>>;
 absl::StatusOr<Settings> Resolve(Variables variables, const ConnectOptions& options = {}) {
   for (const char* name :
        {"GRADKV_ADDRESS", "GRADKV_JOB", "GRADKV_TOKEN_FILE", "GRADKV_CONNECT_TIMEOUT", "RANK",
-        "WORLD_SIZE", "LOCAL_RANK", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"}) {
+        "WORLD_SIZE", "LOCAL_RANK", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID",
+        "CUDA_VISIBLE_DEVICES"}) {
     unsetenv(name);
   }
   for (const auto& [name, value] : variables) setenv(name, value.c_str(), 1);
@@ -74,6 +75,24 @@ TEST(Settings, PreferOptionsThenPlainVariablesThenSlurms) {
   EXPECT_EQ(settings.world_size, 8);
   EXPECT_EQ(settings.local_rank, 1);
   EXPECT_EQ(settings.job, "mine");
+}
+
+TEST(Settings, TakeTheLocalRankThroughAMaskOfNumbers) {
+  const auto gpu = [](const char* mask, const char* local_rank,
+                      const ConnectOptions& options = {}) {
+    return Resolve({{"CUDA_VISIBLE_DEVICES", mask}, {"LOCAL_RANK", local_rank}}, options)
+        .value()
+        .local_rank;
+  };
+  EXPECT_EQ(gpu("0,5", "1"), 5);
+  EXPECT_EQ(gpu("6, 4,", "3"), 4);
+  EXPECT_EQ(gpu("6,4", ""), 6);
+  EXPECT_EQ(gpu("7", "2"), 7);
+  EXPECT_EQ(gpu("0,5", "0", {.local_rank = 1}), 1);
+  for (const char* mask : {"", "-1", "GPU-5a,GPU-2b", "0,GPU-2b"}) {
+    EXPECT_EQ(gpu(mask, "1"), 1) << mask;
+    EXPECT_EQ(gpu(mask, ""), std::nullopt) << mask;
+  }
 }
 
 TEST(Settings, GiveAReaderNoRank) {

@@ -55,6 +55,25 @@ def test_bad_settings(addresses, monkeypatch, options, variables, phrase):
         gradkv.connect(**{"address": addresses[0]} | options)
 
 
+@pytest.mark.parametrize(
+    ("mask", "variable", "given", "sent"),
+    [
+        ("0,5", "1", None, 5),
+        ("6, 4,", "3", None, 4),
+        ("6,4", "", None, 6),
+        ("7", "2", None, 7),
+        ("0,5", "0", 1, 1),
+        ("", "1", None, 1),
+        ("-1", "", None, None),
+        ("0,GPU-2b", "1", None, 1),
+    ],
+)
+def test_the_local_rank_goes_through_a_mask_of_numbers(monkeypatch, mask, variable, given, sent):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", mask)
+    monkeypatch.setenv("LOCAL_RANK", variable)
+    assert _settings._ranks(None, None, given) == (0, 1, sent)
+
+
 def test_no_daemon(folder):
     with pytest.raises(gradkv.UnavailableError, match=f"gradkv serve --socket {folder}/none"):
         gradkv.connect(f"unix:{folder}/none", timeout=0.1)

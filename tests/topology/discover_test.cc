@@ -158,6 +158,18 @@ TEST_F(DiscoverTest, StatesWhatTheDriverDoesNotSay) {
               ElementsAre(HasSubstr("20 GB/s"), HasSubstr("share a CPU"), HasSubstr("16 GB/s")));
 }
 
+TEST_F(DiscoverTest, DoubtsALinkOfNoKnownTypeThatLeadsToNoGpu) {
+  for (const nvmlReturn_t result : {NVML_SUCCESS, NVML_ERROR_NOT_SUPPORTED}) {
+    nvml_.remote_type = [result](nvmlDevice_t, unsigned, nvmlIntNvLinkDeviceType_t* type) {
+      return *type = NVML_NVLINK_DEVICE_TYPE_UNKNOWN, result;
+    };
+    gpus_[0].links = {0x1B};
+    EXPECT_THAT(Find(Visible({"1A", "1B"})).assumptions, IsEmpty());
+    gpus_[0].links = {0x1B, 0xC0};
+    EXPECT_THAT(Find(Visible({"1A", "1B"})).assumptions, ElementsAre(HasSubstr("--switch-links")));
+  }
+}
+
 TEST_F(DiscoverTest, NamesTheGpuThatFails) {
   gpus_[1].lost = true;
   EXPECT_THAT(Discover(Visible({"1A", "1B"}), nvml_).status().message(),
@@ -176,6 +188,22 @@ TEST_F(DiscoverTest, ATopologyFindsItsGpusInCudaByBusIdOrBusOrder) {
               HasSubstr("GPU 0 at 0000:1c:00.0 is not among the 3"));
   EXPECT_THAT(MatchCudaGpus(BuildMachine(Hardware::WithGpus(4)), visible).status().message(),
               HasSubstr("GPU 3 is not among"));
+}
+
+TEST(GpuPlacesTest, AWorkersNumberIsFoundInTheDaemonsMask) {
+  const GpuPlaces places(std::vector{0, 1}, "5, 2");
+  EXPECT_EQ(places.Find(5).value(), 0);
+  EXPECT_EQ(places.Find(2).value(), 1);
+  EXPECT_THAT(places.Find(1).status().message(),
+              HasSubstr("GPU 1, but under its CUDA_VISIBLE_DEVICES the daemon has only GPUs 5,2"));
+  EXPECT_EQ(GpuPlaces(std::vector{1, 0}, "5,2").Find(5).value(), 1);  // A file's own order.
+}
+
+TEST(GpuPlacesTest, OtherMasksLeaveTheNumberModuloTheSize) {
+  EXPECT_EQ(GpuPlaces(2).Find(5).value(), 1);
+  for (const char* mask : {"", "-1", "GPU-5a,GPU-2b", "5,GPU-2b"}) {
+    EXPECT_EQ(GpuPlaces(std::vector{0, 1}, mask).Find(5).value(), 1) << mask;
+  }
 }
 
 TEST(ThisMachineTest, HasGpusWithBusIds) {

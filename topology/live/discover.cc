@@ -126,13 +126,13 @@ class Survey {
     GRADKV_ASSIGN_OR_RETURN(
         const bool has_remote,
         Answered(gpu, "an NVLink's end", nvml_.remote_pci(handles_[gpu], link, &remote)));
-    if (!has_remote) {
-      hardware_.nvlink_doubt = "NVLinks whose other end the driver does not name lead nowhere";
-      return absl::OkStatus();
-    }
     const auto peer =
         std::ranges::find(hardware_.gpus, NormalBusId(remote.busId), &Hardware::Gpu::bus_id);
-    if (peer != hardware_.gpus.end()) ++hardware_.nvlinks[gpu][peer->number];
+    if (has_remote && peer != hardware_.gpus.end()) {
+      ++hardware_.nvlinks[gpu][peer->number];
+    } else if (!has_remote || !has_type || type == NVML_NVLINK_DEVICE_TYPE_UNKNOWN) {
+      hardware_.nvlink_doubt = "NVLinks whose other end the driver does not name lead nowhere";
+    }
     return absl::OkStatus();
   }
 

@@ -109,12 +109,21 @@ def _number(value: object, least: int, source: str, *variables: str) -> tuple[in
     return number, f"{source}={number}"
 
 
+def _local_rank(given: int | None) -> int | None:
+    """A launcher counts the GPUs that the process sees, and the daemon counts the host's."""
+    local_rank, _ = _number(given, 0, "local_rank", "LOCAL_RANK", "SLURM_LOCALID")
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+    if given is None and gpus and all(re.fullmatch("[0-9]{1,9}", gpu) for gpu in gpus):
+        return int(gpus[(local_rank or 0) % len(gpus)])
+    return local_rank
+
+
 def _ranks(
     rank: int | None, world_size: int | None, local_rank: int | None
 ) -> tuple[int, int, int | None]:
     rank, rank_source = _number(rank, 0, "rank", "RANK", "SLURM_PROCID")
     world_size, world_source = _number(world_size, 1, "world_size", "WORLD_SIZE", "SLURM_NTASKS")
-    local_rank, _ = _number(local_rank, 0, "local_rank", "LOCAL_RANK", "SLURM_LOCALID")
+    local_rank = _local_rank(local_rank)
     if rank is None:
         if world_size not in (None, 1):
             raise InvalidArgumentError(f"{world_source} needs a rank; set RANK or rank")
