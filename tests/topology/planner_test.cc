@@ -1,6 +1,7 @@
 #include "topology/plan/planner.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <limits>
 #include <random>
@@ -125,6 +126,21 @@ TEST(PlannerTest, SpeedsMaySpanTheirWholeRange) {
   }
 }
 
+TEST(PlannerTest, DenseMeshesOfVeryUnequalLinksMeetTheirBound) {
+  constexpr std::array<double, 5> kLinks = {0, kLeastAmount, 1, 100, kMostAmount};
+  for (const unsigned seed : {2U, 7U}) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    Hardware hardware = Hardware::WithGpus(32);
+    for (int a = 0; a < 32; ++a) {
+      for (int b = 0; b < a; ++b) {
+        hardware.nvlinks[a][b] = hardware.nvlinks[b][a] = kLinks[random() % kLinks.size()];
+      }
+    }
+    CheckedPlan(BuildMachine(hardware));
+  }
+}
+
 TEST(PlannerTest, AMeshTooLargeToSolveStillGetsAGoodPlan) {
   std::mt19937 random(1);
   const Machine machine = BuildMachine(RandomMesh(kMaxGpus, 100, random));
@@ -156,6 +172,14 @@ TEST(PlannerTest, OneTreeIsEnoughWhereOneLinkDecides) {
   const TreePlan plan = CheckedPlan(BuildMachine(hardware, kNvLinkAlone));
   EXPECT_NEAR(plan.rate_gbs, 1, 1e-9);
   EXPECT_EQ(plan.trees.size(), 1);
+}
+
+TEST(PlannerTest, OneTreeIsChosenWhereItIsAsFastAndNoDeeper) {
+  Hardware hardware = Hardware::WithGpus(4);
+  hardware.nvlinks = {{0, 0, 1, 0}, {0, 0, 0, 0}, {1, 0, 0, 2}, {0, 0, 2, 0}};
+  const TreePlan plan = CheckedPlan(BuildMachine(hardware));
+  EXPECT_EQ(plan.trees.size(), 1);
+  EXPECT_EQ(Depth(plan), 1);
 }
 
 TEST(PlannerTest, ASlowSocketLinkIsCrossedOnceAndNamed) {

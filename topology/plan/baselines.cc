@@ -39,15 +39,14 @@ class Traffic {
     return {most, total};
   }
 
-  double rate_gbs() const { return RateOf(machine_, loads_); }
-
  private:
   const Machine& machine_;
   std::vector<double> loads_;
 };
 
 // Prim's algorithm, with each link's cost taken at the loads so far.
-double GreedyTreeGbs(const Machine& machine, int root) {
+Tree GreedyTree(const Machine& machine, int root) {
+  std::vector<int> parents(machine.size(), -1);
   Traffic traffic(machine);
   std::vector<int> inside = {root};
   std::vector<int> outside;
@@ -61,10 +60,15 @@ double GreedyTreeGbs(const Machine& machine, int root) {
     }
     const auto [time, parent, child] = best;
     traffic.Add(parent, child, 1);
+    parents[child] = parent;
     inside.push_back(child);
     std::erase(outside, child);
   }
-  return traffic.rate_gbs();
+  return Tree::FromParents(parents).Centred();
+}
+
+double GbsOf(const Machine& machine, const Tree& tree) {
+  return RateOf(machine, Loads(machine, tree.edges));
 }
 
 // Branch and bound over cycles from GPU 0, least busy link first.
@@ -111,14 +115,19 @@ class RingSearch {
 
 }  // namespace
 
-double SingleTreeGbs(const Machine& machine) {
+Tree SingleTree(const Machine& machine) {
   constexpr int kMostRoots = 8;
-  double best = 0;
-  for (int root = 0; root < std::min(machine.size(), kMostRoots); ++root) {
-    best = std::max(best, GreedyTreeGbs(machine, root));
+  const auto merit = [&](const Tree& tree) {
+    return std::pair(GbsOf(machine, tree), -tree.Depth());
+  };
+  Tree best = GreedyTree(machine, 0);
+  for (int root = 1; root < std::min(machine.size(), kMostRoots); ++root) {
+    if (Tree tree = GreedyTree(machine, root); merit(tree) > merit(best)) best = std::move(tree);
   }
   return best;
 }
+
+double SingleTreeGbs(const Machine& machine) { return GbsOf(machine, SingleTree(machine)); }
 
 // Each hop of a ring of n carries 2(n − 1)/n of the tensor, half of that in each direction.
 double RingGbs(const Machine& machine) {

@@ -40,7 +40,8 @@ int Packing::Depth() const {
   return depth;
 }
 
-// A row is the fraction of a resource in use, and a column a tree's rate in units.
+// A row is the fraction of a resource in use, and a column the fraction of a tree's rate alone. So
+// no entry exceeds 1, and the solver's tolerance on a column cannot overfill a slow link.
 PackingLp::PackingLp(const Machine& machine, double unit_gbs, double effort)
     : machine_(machine),
       unit_gbs_(unit_gbs),
@@ -53,6 +54,9 @@ PackingLp::PackingLp(const Machine& machine, double unit_gbs, double effort)
   Highs_setStringOptionValue(highs, "presolve", "off");
   // Primal simplex after new columns, and dual simplex after a tree is forbidden.
   Highs_setIntOptionValue(highs, "simplex_strategy", 0);
+  // A tree over the slowest link may add only a millionth to the rate.
+  Highs_setDoubleOptionValue(highs, "primal_feasibility_tolerance", 1e-9);
+  Highs_setDoubleOptionValue(highs, "dual_feasibility_tolerance", 1e-9);
   Highs_changeObjectiveSense(highs, kHighsObjSenseMaximize);
   const std::vector<double> lower(prices_.size(), -kInfinity);
   const std::vector<double> upper(prices_.size(), 1);
@@ -64,14 +68,17 @@ bool PackingLp::Add(const Tree& tree) {
   if (columns_.contains(tree)) return false;
   std::vector<HighsInt> rows;
   std::vector<double> values;
-  for (HighsInt row = 0; const double load : Loads(machine_, tree.edges)) {
+  const std::vector<double> loads = Loads(machine_, tree.edges);
+  const double alone_gbs = RateOf(machine_, loads);
+  for (HighsInt row = 0; const double load : loads) {
     if (load > 0) {
       rows.push_back(row);
-      values.push_back(load * unit_gbs_ / machine_.resources[row].gbs);
+      values.push_back(load * alone_gbs / machine_.resources[row].gbs);
     }
     ++row;
   }
-  if (Highs_addCol(highs_.get(), 1, 0, kInfinity, static_cast<HighsInt>(rows.size()), rows.data(),
+  if (Highs_addCol(highs_.get(), alone_gbs / unit_gbs_, 0, kInfinity,
+                   static_cast<HighsInt>(rows.size()), rows.data(),
                    values.data()) == kHighsStatusError) {
     return false;
   }
@@ -90,16 +97,23 @@ bool PackingLp::Solve() {
   constexpr int kPivotsToStart = 10;
   const auto basis = static_cast<double>(std::min(prices_.size(), weights_.size()));
   const double pivot = 1000 + Highs_getNumNz(highs) + basis * static_cast<double>(prices_.size());
-  const double affordable = (limit_ - spent_) / pivot;
-  if (columns_.empty() || affordable < kPivotsToStart) return false;
-  Highs_setIntOptionValue(highs, "simplex_iteration_limit", static_cast<HighsInt>(affordable));
-  const HighsInt status = Highs_run(highs);
-  HighsInt pivots = 0;
-  Highs_getIntInfoValue(highs, "simplex_iteration_count", &pivots);
-  Charge((kPivotsToStart + pivots) * pivot);
-  if (status == kHighsStatusError || Highs_getModelStatus(highs) != kHighsModelStatusOptimal) {
-    return false;
+  const auto run = [&] {
+    const double affordable = (limit_ - spent_) / pivot;
+    if (columns_.empty() || affordable < kPivotsToStart) return kHighsModelStatusIterationLimit;
+    Highs_setIntOptionValue(highs, "simplex_iteration_limit", static_cast<HighsInt>(affordable));
+    const bool ran = Highs_run(highs) != kHighsStatusError;
+    HighsInt pivots = 0;
+    Highs_getIntInfoValue(highs, "simplex_iteration_count", &pivots);
+    Charge((kPivotsToStart + std::max<HighsInt>(pivots, 0)) * pivot);
+    return ran ? Highs_getModelStatus(highs) : kHighsModelStatusSolveError;
+  };
+  HighsInt status = run();
+  if (status != kHighsModelStatusOptimal && status != kHighsModelStatusIterationLimit) {
+    // Where speeds differ widely, rounding can ruin the basis that the last run left.
+    Highs_clearSolver(highs);
+    status = run();
   }
+  if (status != kHighsModelStatusOptimal) return false;
   rate_gbs_ = unit_gbs_ * Highs_getObjectiveValue(highs);
   Highs_getSolution(highs, weights_.data(), nullptr, nullptr, prices_.data());
   for (size_t i = 0; i < prices_.size(); ++i) {
@@ -111,7 +125,8 @@ bool PackingLp::Solve() {
 Packing PackingLp::Solution() const {
   std::vector<SharedTree> trees;
   for (const auto& [tree, column] : columns_) {
-    if (weights_[column] > 0) trees.push_back({tree, weights_[column]});
+    if (weights_[column] <= 0) continue;
+    trees.push_back({tree, weights_[column] * RateOf(machine_, Loads(machine_, tree.edges))});
   }
   return Packing::FromWeights(machine_, std::move(trees));
 }

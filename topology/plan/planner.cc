@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "topology/plan/baselines.h"
 #include "topology/plan/certificate.h"
 #include "topology/plan/latency_tree.h"
 #include "topology/plan/packing_lp.h"
@@ -15,8 +17,8 @@
 namespace gradkv {
 namespace {
 
-// In PackingLp's units, of which a core does about a billion in a second.
-constexpr double kEffortForRate = 3e9;   // And as much again for all depths together.
+// In PackingLp's units, of which a core does 0.3 to 2 billion in a second.
+constexpr double kEffortForRate = 3e9;   // The depths share what is left of it.
 constexpr double kEffortForDepth = 5e7;  // For each depth, on top of twice what the rate took.
 constexpr double kEffortForCount = 3e7;
 
@@ -51,7 +53,7 @@ class Planner {
   explicit Planner(const Machine& machine) : machine_(machine), certificate_(machine) {}
 
   TreePlan Run() {
-    Packing best = Pack();
+    Packing best = OneTreeIfAsGood(Pack());
     return {std::move(best.trees), best.rate_gbs, certificate_.prices(),
             std::max(certificate_.bound_gbs(), best.rate_gbs)};
   }
@@ -66,7 +68,7 @@ class Planner {
     if (!optimal) return std::max({lp.Solution(), rough}, Slower);
 
     Packing fastest = DropTrees(lp, lp.rate_gbs());
-    double effort_left = kEffortForRate;
+    double effort_left = kEffortForRate - lp.spent();
     for (int depth = 2; depth <= fastest.Depth() && effort_left > 0; depth += (depth + 2) / 3) {
       PackingLp shallow(machine_, fastest.rate_gbs,
                         std::min(effort_left, kEffortForDepth + 2 * lp.spent()));
@@ -77,6 +79,22 @@ class Planner {
       return Shape(packing) < Shape(fastest) ? packing : fastest;
     }
     return fastest;
+  }
+
+  // The program stops at any vertex, which may mix trees although one alone is as fast.
+  Packing OneTreeIfAsGood(Packing packing) {
+    TryAlone(SingleTree(machine_));
+    for (const auto& [depth, single] : fastest_alone_) {
+      if (Reaches(single.rate_gbs, packing.rate_gbs) && Shape(single) < Shape(packing))
+        return single;
+    }
+    return packing;
+  }
+
+  void TryAlone(const Tree& tree) {
+    const double rate_gbs = RateOf(machine_, Loads(machine_, tree.edges));
+    Packing& fastest = fastest_alone_[tree.Depth()];
+    if (rate_gbs > fastest.rate_gbs) fastest = {{{tree, 1}}, rate_gbs};
   }
 
   static bool Slower(const Packing& a, const Packing& b) { return a.rate_gbs < b.rate_gbs; }
@@ -90,7 +108,10 @@ class Planner {
     PackingLp lp(machine_, certificate_.bound_gbs(), kEffortForRate);
     const PricedRoutes routes(machine_, certificate_.prices());
     for (int root = 0; root < machine_.size(); ++root) {
-      if (const std::optional<Tree> star = routes.CheapWithin(root, 1)) lp.Add(*star);
+      const std::optional<Tree> star = routes.CheapWithin(root, 1);
+      if (!star) continue;
+      TryAlone(*star);
+      lp.Add(*star);
     }
     if (!lp.Solve()) return std::nullopt;
     certificate_.Offer(lp.prices());
@@ -166,11 +187,14 @@ class Planner {
   std::optional<Tree> NextTree(std::span<const double> prices, Depth depth) {
     const int root = std::exchange(next_root_, (next_root_ + 1) % machine_.size());
     const PricedRoutes routes(machine_, prices);
-    return depth ? routes.CheapWithin(root, *depth) : routes.Cheapest(root);
+    std::optional<Tree> tree = depth ? routes.CheapWithin(root, *depth) : routes.Cheapest(root);
+    if (tree) TryAlone(*tree);
+    return tree;
   }
 
   const Machine& machine_;
   Certificate certificate_;
+  std::map<int, Packing> fastest_alone_;  // By depth, among all the trees that came up.
   int next_root_ = 0;
 };
 
