@@ -27,8 +27,8 @@ class LocalBackEnd {
   // One line that says what Create() chose, and why.
   virtual std::string Describe() const = 0;
 
-  // For one job's workers, in order of rank. A worker's GPU is its local rank modulo the topology's
-  // size. It is quick, because trees are planned on another thread. Not thread-safe.
+  // For one job's workers, in order of rank. GpuPlaces finds a worker's GPU from its local rank.
+  // It is quick, because trees are planned on another thread. Not thread-safe.
   virtual absl::StatusOr<std::unique_ptr<LocalReducer>> ForWorkers(
       const std::vector<int>& local_ranks) = 0;
 };
