@@ -33,7 +33,7 @@ struct ConnectOptions {
   // With neither a rank nor a world size, the client is a job's only worker.
   std::optional<int> rank;        // RANK, SLURM_PROCID.
   std::optional<int> world_size;  // WORLD_SIZE, SLURM_NTASKS.
-  std::optional<int> local_rank;  // LOCAL_RANK, SLURM_LOCALID.
+  std::optional<int> local_rank;  // LOCAL_RANK, SLURM_LOCALID, through CUDA_VISIBLE_DEVICES.
 
   // Have no rank, whatever the environment says: nobody waits for this client, and it can only
   // list and pull keys.

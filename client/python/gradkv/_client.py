@@ -37,7 +37,7 @@ def connect(
       job: else GRADKV_JOB, else "default".
       rank: else RANK or SLURM_PROCID. With no rank and no world size, the job has one worker.
       world_size: else WORLD_SIZE or SLURM_NTASKS.
-      local_rank: else LOCAL_RANK or SLURM_LOCALID.
+      local_rank: else LOCAL_RANK or SLURM_LOCALID, through CUDA_VISIBLE_DEVICES.
       reader: have no rank. Nobody waits for a reader, and it can only list and pull keys.
       keep: keep the job's keys after its last worker closes, until `gradkv drop`.
       token_file: else GRADKV_TOKEN_FILE. Only for TCP.
