@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -40,7 +41,7 @@ absl::StatusOr<int> ZeroIfOk(const absl::Status& status) {
 template <typename Target, typename Parse>
 CLI::Option* AddParsed(CLI::App& app, const std::string& name, Target& target, Parse parse,
                        const std::string& help) {
-  const auto set = [name, &target, parse](const std::string& text) {
+  const auto set = [name, &target, parse = std::move(parse)](const std::string& text) {
     const auto value = parse(text);
     if (!value.ok()) throw CLI::ValidationError(name, std::string(value.status().message()));
     target = *value;
