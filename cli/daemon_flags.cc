@@ -16,7 +16,6 @@ namespace gradkv::cli {
 namespace {
 
 constexpr std::array<std::string_view, 5> kLogLevels = {"debug", "info", "warn", "error", "off"};
-constexpr int kMostThreads = 1024;
 
 // Sets a field of Config to what `parse` makes of the flag's value.
 template <typename Field, typename Parse>

@@ -52,7 +52,9 @@ absl::Status Config::Validate() const {
     return invalid("--nic-speed must be from 1kbit to 1000tbit");
   }
   if (memory_limit == 0) return invalid("--memory-limit must be above 0");
-  if (threads < 1 || threads > 256) return invalid("--threads must be from 1 to 256");
+  if (threads < 1 || threads > kMostThreads) {
+    return invalid("--threads must be from 1 to ", kMostThreads);
+  }
   if (chunk_size == 0 || chunk_size % 8 != 0 || chunk_size > kMaxChunkBytes) {
     return invalid("--chunk-size must be a multiple of 8, from 8 to ", kMaxChunkBytes >> 20, "MiB");
   }

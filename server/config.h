@@ -17,6 +17,7 @@ size_t DefaultMemoryLimit();
 
 // One per CPU that this process may use, up to 8.
 int DefaultThreads();
+inline constexpr int kMostThreads = 256;
 
 // A daemon's settings. Each is the flag of the same name, and errors name the flags.
 struct Config {
