@@ -10,6 +10,7 @@ dependencies:
   - cuda-nvcc-impl=12.9.86
   - cuda-cudart-static=12.9.79
   - cuda-nvml-dev=12.9.79
+  - nccl=2.32  # For its header. The daemon opens the library at run time.
   # Libraries. The Bazel package fixes the gRPC, Protobuf and Abseil versions.
   - libgrpc=1.78.1
   - libprotobuf=6.33.5
@@ -28,6 +29,7 @@ dependencies:
   - numpy=2.5
   - pytorch-cpu=2.10
   - scikit-learn=1.9
+  - safetensors=0.8
   - pytest=9.1
   - buildifier=8.5
   - clang-tools=22

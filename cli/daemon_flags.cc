@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <string_view>
+#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -34,6 +36,14 @@ absl::StatusOr<std::string> ParseSocket(const std::string& text) {
 
 absl::StatusOr<int> ParseThreads(const std::string& text) {
   return ParseInteger(text, 1, kMostThreads);
+}
+
+absl::StatusOr<std::string> ParseFolder(const std::string& text) {
+  std::error_code error;
+  std::filesystem::create_directories(text, error);
+  if (!error) return std::filesystem::absolute(text).string();
+  return absl::InvalidArgumentError(
+      absl::StrCat("cannot make the folder \"", text, "\": ", error.message()));
 }
 
 absl::StatusOr<bool> SwitchOn(const std::string& /*text*/) { return true; }
@@ -96,6 +106,8 @@ std::vector<DaemonFlag> DaemonFlags() {
        "Reduce this host's tensors over trees planned for FILE, as in `gradkv plan`; `auto` reads "
        "this machine",
        SetTopology},
+      {"--data-dir", "DIR", "The folder under which checkpoints are saved; without it, none are",
+       Into(&Config::data_dir, ParseFolder)},
       {"--memory-limit", "SIZE",
        Default("The most memory that jobs may reserve", FormatBytes(defaults.memory_limit)),
        Into(&Config::memory_limit, ParseBytes)},

@@ -15,16 +15,35 @@ cc_proto(
 )
 
 cc_proto(
-    name = "peer",
-    src = "gradkv/v1/peer.proto",
+    name = "checkpoint",
+    src = "gradkv/v1/checkpoint.proto",
     imports = ["gradkv/v1/gradkv.proto"],
     deps = [":gradkv"],
 )
 
+cc_proto(
+    name = "peer",
+    src = "gradkv/v1/peer.proto",
+    imports = [
+        "gradkv/v1/checkpoint.proto",
+        "gradkv/v1/gradkv.proto",
+    ],
+    deps = [
+        ":checkpoint",
+        ":gradkv",
+    ],
+)
+
 cc_library(
     name = "convert",
-    srcs = ["convert.cc"],
-    hdrs = ["convert.h"],
+    srcs = [
+        "convert.cc",
+        "convert_rule.cc",
+    ],
+    hdrs = [
+        "convert.h",
+        "convert_rule.h",
+    ],
     deps = [
         ":gradkv",
         "//tensor",

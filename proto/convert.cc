@@ -27,32 +27,6 @@ absl::StatusOr<TensorSpec> FromProto(const v1::TensorSpec& spec) {
   return result;
 }
 
-v1::Reduce ToProto(Reduce reduce) {
-  return reduce == Reduce::kMean ? v1::REDUCE_MEAN : v1::REDUCE_SUM;
-}
-
-absl::StatusOr<Reduce> FromProto(v1::Reduce reduce) {
-  if (!v1::Reduce_IsValid(reduce)) {
-    return absl::InvalidArgumentError(absl::StrCat("unknown reduce ", reduce));
-  }
-  return reduce == v1::REDUCE_MEAN ? Reduce::kMean : Reduce::kSum;
-}
-
-v1::UpdateRule ToProto(const UpdateRule& rule) {
-  v1::UpdateRule result;
-  result.set_reduce(ToProto(rule.reduce));
-  if (rule.optimizer) result.mutable_sgd()->set_lr(rule.optimizer->lr);
-  return result;
-}
-
-absl::StatusOr<UpdateRule> FromProto(const v1::UpdateRule& rule, DType dtype) {
-  UpdateRule result;
-  GRADKV_ASSIGN_OR_RETURN(result.reduce, FromProto(rule.reduce()));
-  if (rule.has_sgd()) result.optimizer = Sgd{.lr = rule.sgd().lr()};
-  GRADKV_RETURN_IF_ERROR(result.Validate(dtype));
-  return result;
-}
-
 v1::Error ToProto(const absl::Status& status) {
   v1::Error error;
   error.set_code(static_cast<int>(status.code()));

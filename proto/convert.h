@@ -6,18 +6,13 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "gradkv/v1/gradkv.pb.h"
+#include "proto/convert_rule.h"  // IWYU pragma: export
 #include "tensor/spec.h"
 
 namespace gradkv {
 
 v1::TensorSpec ToProto(const TensorSpec& spec);
 absl::StatusOr<TensorSpec> FromProto(const v1::TensorSpec& spec);
-
-v1::Reduce ToProto(Reduce reduce);
-absl::StatusOr<Reduce> FromProto(v1::Reduce reduce);
-
-v1::UpdateRule ToProto(const UpdateRule& rule);
-absl::StatusOr<UpdateRule> FromProto(const v1::UpdateRule& rule, DType dtype);
 
 v1::Error ToProto(const absl::Status& status);
 absl::Status FromProto(const v1::Error& error);  // OK for an absent one.

@@ -39,6 +39,8 @@ struct Config {
   double nic_bits_per_second = 0;  // 0: as fast as the fastest daemon that states its speed.
   std::optional<Machine> topology;
 
+  std::string data_dir;  // The only place where checkpoints may be. Empty: nowhere.
+
   size_t memory_limit = DefaultMemoryLimit();
   int threads = DefaultThreads();
   size_t chunk_size = size_t{256} << 10;  // The daemon that starts a job sets it for that job.

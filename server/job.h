@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
@@ -22,6 +23,7 @@ struct Machinery {
   LocalBackEnd& back_end;
   MemoryBudget& budget;
   absl::Duration progress_timeout;
+  std::string data_dir;
 };
 
 // One run of a job on this daemon: gives its JobProtocol a clock, threads and a network. On the

@@ -106,8 +106,8 @@ class Assembly final : public Server, public Handlers {
     membership_ = std::make_unique<CoordinatorClient>(
         loop_, *dialer_, config_.coordinator.value_or(Address{.path = config_.socket}));
     daemon_ = std::make_unique<Daemon>(
-        Machinery{loop_, *dialer_, *back_end_, budget_, config_.progress_timeout}, *membership_,
-        std::move(self), config_.chunk_size);
+        Machinery{loop_, *dialer_, *back_end_, budget_, config_.progress_timeout, config_.data_dir},
+        *membership_, std::move(self), config_.chunk_size);
   }
 
   void RunAndWait(EventLoop::Event event) {

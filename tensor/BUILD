@@ -9,11 +9,13 @@ cc_library(
     name = "tensor",
     srcs = [
         "buffer.cc",
+        "rule.cc",
         "spec.cc",
     ],
     hdrs = [
         "buffer.h",
         "dtype.h",
+        "rule.h",
         "spec.h",
         "status_macros.h",
         "tensor.h",

@@ -13,10 +13,11 @@ Buffer Buffer::Allocate(size_t size) {
 
 Buffer Buffer::Slice(size_t offset, size_t size) const {
   CHECK(offset <= size_ && size <= size_ - offset);
-  return {std::shared_ptr<std::byte[]>(data_, data() + offset), size};
+  return {std::shared_ptr<std::byte[]>(data_, data() + offset), size, gpu_};
 }
 
 absl::Cord Buffer::Lend() const {
+  CHECK(!gpu_);
   return absl::MakeCordFromExternal({reinterpret_cast<const char*>(data()), size_},
                                     [keep = data_] {});
 }

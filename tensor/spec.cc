@@ -1,8 +1,6 @@
 #include "tensor/spec.h"
 
 #include <algorithm>
-#include <cmath>
-#include <format>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -36,24 +34,6 @@ size_t TensorSpec::elements() const {
 
 std::string TensorSpec::ToString() const {
   return absl::StrCat(Name(dtype), "[", absl::StrJoin(shape, ", "), "]");
-}
-
-absl::Status UpdateRule::Validate(DType dtype) const {
-  if (IsInteger(dtype) && (reduce == Reduce::kMean || optimizer)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        optimizer ? "an optimizer" : "a mean", " needs a floating-point dtype, not ", Name(dtype)));
-  }
-  if (optimizer && !(std::isfinite(optimizer->lr) && optimizer->lr >= 0)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("lr must be finite and not negative, but is ", optimizer->lr));
-  }
-  return absl::OkStatus();
-}
-
-std::string UpdateRule::ToString() const {
-  if (!optimizer) return std::string(Name(reduce));
-  // Every digit, so that two rates that differ also read differently.
-  return std::format("{}, Sgd(lr={})", Name(reduce), optimizer->lr);
 }
 
 }  // namespace gradkv

@@ -3,12 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "tensor/dtype.h"
+#include "tensor/rule.h"  // IWYU pragma: export
 
 namespace gradkv {
 
@@ -31,25 +31,6 @@ struct TensorSpec {
 
   std::string ToString() const;  // "float32[2, 3]"
   bool operator==(const TensorSpec&) const = default;
-};
-
-// value -= lr * gradient
-struct Sgd {
-  double lr = 0;
-
-  bool operator==(const Sgd&) const = default;
-};
-
-// What a round of pushes does to a key.
-struct UpdateRule {
-  Reduce reduce = Reduce::kSum;
-  std::optional<Sgd> optimizer;  // With none, the reduced tensor replaces the value.
-
-  // InvalidArgument if the rule makes no sense, or none for this dtype.
-  absl::Status Validate(DType dtype) const;
-
-  std::string ToString() const;  // "mean, Sgd(lr=0.1)"
-  bool operator==(const UpdateRule&) const = default;
 };
 
 }  // namespace gradkv

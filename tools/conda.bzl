@@ -3,8 +3,11 @@
 # Target name -> pkg-config modules.
 _LIBRARIES = {
     "absl": ["absl_" + name for name in [
+        "btree",
         "check",
+        "cleanup",
         "cord",
+        "crc32c",
         "flat_hash_map",
         "flat_hash_set",
         "random_random",

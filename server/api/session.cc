@@ -85,7 +85,8 @@ void Session::OnRequest(const v1::Request& request) {
     Send(request.id(), ReplyWith(absl::InvalidArgumentError(
                            "the request has no call, or one that this daemon does not know")));
   } else {
-    Incoming incoming{.id = request.id(), .call = {.rank = rank_}};
+    Incoming incoming{.id = request.id(),
+                      .call = {.session = reinterpret_cast<uintptr_t>(this), .rank = rank_}};
     incoming.status = Prepare(request, incoming);
     incoming_ = std::move(incoming);
     Continue(request);
@@ -148,10 +149,6 @@ void Session::ManageMemory(const v1::Request& request) {
 absl::Status Session::Prepare(const v1::Request& request, Incoming& incoming) {
   Call& call = incoming.call;
   GRADKV_RETURN_IF_ERROR(TranslateCall(request, call));
-  if (state_ == State::kReader && call.verb != Verb::kPull && call.verb != Verb::kListKeys &&
-      call.verb != Verb::kClose) {
-    return absl::FailedPreconditionError("a client with no rank can only list and pull keys");
-  }
   GRADKV_ASSIGN_OR_RETURN(incoming.placement, memory_.Place(request, call));
   return absl::OkStatus();
 }

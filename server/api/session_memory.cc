@@ -52,8 +52,8 @@ absl::StatusOr<SessionMemory::Placement> SessionMemory::Place(const v1::Request&
                                                               Call& call) {
   Placement placement;
   if (HasInput(call) && call.weight > 0) {
-    GRADKV_ASSIGN_OR_RETURN(
-        call.input, request.has_input() ? Find(request.input(), call.tensor) : OnHeap(call));
+    GRADKV_ASSIGN_OR_RETURN(call.input,
+                            request.has_input() ? Find(request.input(), call) : OnHeap(call));
     if (!request.has_input()) placement.upload = call.input;
   }
   const bool round_writes = call.verb == Verb::kPushPull || call.verb == Verb::kAllReduce;
@@ -61,7 +61,7 @@ absl::StatusOr<SessionMemory::Placement> SessionMemory::Place(const v1::Request&
     if (!round_writes && call.verb != Verb::kPull) {
       return absl::InvalidArgumentError("this call takes no output");
     }
-    GRADKV_ASSIGN_OR_RETURN(placement.output, Find(request.output(), call.tensor));
+    GRADKV_ASSIGN_OR_RETURN(placement.output, Find(request.output(), call));
     if (OverlapInPart(call.input, *placement.output)) {
       return absl::InvalidArgumentError("the input and the output overlap, but are not the same");
     }
@@ -73,24 +73,22 @@ absl::StatusOr<SessionMemory::Placement> SessionMemory::Place(const v1::Request&
   return placement;
 }
 
-absl::StatusOr<Buffer> SessionMemory::Find(const v1::SharedRange& range,
-                                           const TensorSpec& spec) const {
+absl::StatusOr<Buffer> SessionMemory::Find(const v1::SharedRange& range, const Call& call) const {
   const auto found = segments_.find(range.segment());
   if (found == segments_.end()) return NoSuchSegment(range.segment());
   const Buffer& segment = found->second;
-  if (range.offset() > segment.size() || spec.bytes() > segment.size() - range.offset() ||
-      range.offset() % ElementSize(spec.dtype) != 0) {
-    return absl::InvalidArgumentError(absl::StrCat(spec.ToString(), " at offset ", range.offset(),
-                                                   " is misaligned, or outside its segment of ",
-                                                   segment.size(), " bytes"));
+  if (range.offset() > segment.size() || InputBytes(call) > segment.size() - range.offset() ||
+      range.offset() % InputAlignment(call) != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(call.tensor.ToString(), " at offset ", range.offset(),
+                     " is misaligned, or outside its segment of ", segment.size(), " bytes"));
   }
-  return segment.Slice(range.offset(), spec.bytes());
+  return segment.Slice(range.offset(), InputBytes(call));
 }
 
 absl::StatusOr<Buffer> SessionMemory::OnHeap(Call& call) {
-  const size_t bytes = call.tensor.bytes();
-  // The standing reservation of a key or an all-reduce has room for each inline worker's tensor.
-  const bool covered = !shared() && call.verb != Verb::kBroadcast && call.verb != Verb::kGather;
+  const size_t bytes = InputBytes(call);
+  const bool covered = !shared() && HasStandingRoom(call);
   GRADKV_RETURN_IF_ERROR(covered || bytes <= kSmallTensorBytes
                              ? budget_.CheckLimit(bytes)
                              : budget_.Grow(call.reservation, bytes));

@@ -44,7 +44,7 @@ class SessionMemory {
   absl::StatusOr<Placement> Place(const v1::Request& request, Call& call);
 
  private:
-  absl::StatusOr<Buffer> Find(const v1::SharedRange& range, const TensorSpec& spec) const;
+  absl::StatusOr<Buffer> Find(const v1::SharedRange& range, const Call& call) const;
   absl::StatusOr<Buffer> OnHeap(Call& call);
 
   MemoryBudget& budget_;

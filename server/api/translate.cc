@@ -72,9 +72,11 @@ absl::Status TranslateVerb(const v1::Request& request, Call& call) {
     case v1::Request::kLeave:
       call.verb = Verb::kLeave;
       return absl::OkStatus();
-    default:
+    case v1::Request::kClose:
       call.verb = Verb::kClose;
       return absl::OkStatus();
+    default:
+      return absl::InvalidArgumentError("this daemon does not know the call");
   }
 }
 
@@ -86,8 +88,20 @@ bool HasInput(const Call& call) {
   return call.is_round() && call.verb != Verb::kDelete && call.verb != Verb::kBarrier;
 }
 
+size_t InputBytes(const Call& call) { return call.tensor.bytes(); }
+
+size_t InputAlignment(const Call& call) { return ElementSize(call.tensor.dtype); }
+
+bool HasStandingRoom(const Call& call) {
+  return call.verb != Verb::kBroadcast && call.verb != Verb::kGather;
+}
+
 absl::Status TranslateCall(const v1::Request& request, Call& call) {
   GRADKV_RETURN_IF_ERROR(TranslateVerb(request, call));
+  if (Number(call.rank) < 0 && call.verb != Verb::kPull && call.verb != Verb::kListKeys &&
+      call.verb != Verb::kClose) {
+    return absl::FailedPreconditionError("a client with no rank can only list and pull keys");
+  }
   GRADKV_ASSIGN_OR_RETURN(call.timeout, TranslateTimeout(request));
   call.has_tensor = HasInput(call) ||
                     (call.verb == Verb::kPull && (request.has_tensor() || request.has_output()));

@@ -11,11 +11,18 @@
 
 namespace gradkv {
 
-// Fills in all but the call's id, rank and buffers. After an error, `call` can still be described.
+// Fills in all but the call's id, rank, session and buffers. After an error, `call` can still be
+// described.
 absl::Status TranslateCall(const v1::Request& request, Call& call);
 
 // Whether the call has a tensor to give. A broadcast has one only on its root.
 bool HasInput(const Call& call);
+
+size_t InputBytes(const Call& call);
+size_t InputAlignment(const Call& call);
+
+// Whether its key's or name's standing reservation has room for an inline worker's input.
+bool HasStandingRoom(const Call& call);
 
 absl::StatusOr<std::string> TranslateJobName(std::string_view name);
 absl::StatusOr<peer::Worker> TranslateWorker(const v1::Join& join);           // It has a rank.

@@ -2,6 +2,7 @@
 #define GRADKV_SERVER_LOCAL_LOCAL_PASS_H_
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "absl/strings/cord.h"
@@ -10,17 +11,20 @@
 namespace gradkv {
 
 // One chunk's trip among the workers of one host: up from the inputs, down to the outputs, or
-// both. Workers are numbered from 0 in order of rank. The pointers are host memory that stays
-// valid until the pass is done, and a worker's output may be the very memory of its input.
+// both. Workers are numbered from 0 in order of rank. The memory stays valid until the pass is
+// done, and a worker's output may be the very memory of its input. A pass that touches only device
+// memory may be a whole tensor of any size.
 struct LocalPass {
   struct Input {
     int worker;
     const std::byte* data;
-    double weight;  // Above 0. A worker with weight 0 has no Input.
+    double weight;           // Above 0. A worker with weight 0 has no Input.
+    std::optional<int> gpu;  // Buffer::gpu() of `data`.
   };
   struct Output {
     int worker;
     std::byte* data;
+    std::optional<int> gpu;
   };
 
   DType dtype = DType::kFloat32;
@@ -38,7 +42,7 @@ struct LocalPass {
 
   // Where the value goes.
   std::vector<Output> outputs;
-  std::byte* result = nullptr;  // For the daemon itself. May be null.
+  std::byte* result = nullptr;  // Host memory, for the daemon itself. May be null.
 };
 
 }  // namespace gradkv

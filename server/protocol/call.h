@@ -45,7 +45,8 @@ struct Call {
 
   std::string Describe() const;  // push of "w", round 212
 
-  uint64_t id = 0;  // Unique in the job on this daemon.
+  uint64_t id = 0;       // Unique in the job on this daemon.
+  uint64_t session = 0;  // Tells apart the callers that have calls pending.
   Verb verb = Verb::kPull;
   Rank rank{-1};  // -1 for a reader.
   std::string name;

@@ -1,5 +1,6 @@
 #include "server/protocol/exchanges.h"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -12,13 +13,24 @@ namespace {
 // that totals, and other keys, do not queue behind the whole tensor.
 constexpr size_t kWindow = 16;
 
+// An all-reduce that never leaves one host's GPUs is one pass, which the back end cuts up itself.
+ChunkLayout LayOut(const ExchangePlan& plan, const View& view) {
+  const size_t bytes = plan.signature.tensor.bytes();
+  const auto on_gpu = [](const auto& end) { return end.data.gpu().has_value(); };
+  if (view.hosts().size() == 1 && !plan.key && !plan.copy && !plan.inputs.empty() &&
+      std::ranges::all_of(plan.inputs, on_gpu) && std::ranges::all_of(plan.outputs, on_gpu)) {
+    return ChunkLayout::Whole(bytes);
+  }
+  return view.Layout(plan.id.name, bytes);
+}
+
 }  // namespace
 
 struct Exchanges::Exchange {
   Exchange(ExchangePlan plan, Done done, const View& view)
       : plan(std::move(plan)),
         done(std::move(done)),
-        layout(view.Layout(this->plan.id.name, this->plan.signature.tensor.bytes())),
+        layout(LayOut(this->plan, view)),
         answered(layout.count()),
         unfinished(layout.count()) {
     for (const ExchangePlan::Input& input : this->plan.inputs) local_weight += input.weight;
@@ -37,7 +49,7 @@ struct Exchanges::Exchange {
   void AddDestinations(LocalPass& pass) const {
     const size_t offset = layout.offset(pass.chunk);
     for (const ExchangePlan::Output& output : plan.outputs) {
-      pass.outputs.push_back({output.worker, output.data.data() + offset});
+      pass.outputs.push_back({output.worker, output.data.data() + offset, output.data.gpu()});
     }
     if (plan.copy) pass.result = plan.copy->data() + offset;
   }
@@ -81,14 +93,15 @@ void Exchanges::ReduceChunk(const Ptr& exchange, size_t chunk) {
   const size_t bytes = exchange->layout.size(chunk);
   if (plan.inputs.empty() || bytes == 0) return Forward(exchange, chunk, {});
   const bool up_and_down = exchange->alone && !plan.key;
-  if (plan.inputs.size() == 1 && !up_and_down) {
+  if (plan.inputs.size() == 1 && !up_and_down && !plan.inputs[0].data.gpu()) {
     // The worker's buffer is sent as it is. Nothing overwrites it before its total is known.
     return Forward(exchange, chunk, plan.inputs[0].data.Slice(offset, bytes).Lend());
   }
 
   LocalPass pass = exchange->NewPass(chunk);
   for (const ExchangePlan::Input& input : plan.inputs) {
-    pass.inputs.push_back({input.worker, input.data.data() + offset, input.weight});
+    pass.inputs.push_back(
+        {input.worker, input.data.data() + offset, input.weight, input.data.gpu()});
   }
   std::optional<Buffer> partial;
   if (up_and_down) {

@@ -126,7 +126,7 @@ void JobProtocol::Receive(HostId from, peer::Message message, absl::Time now) {
       return dealer_.OnPaceReport(from, message);
     case peer::Message::kGlobalBatch:
       return feed_.OnGlobalBatch(from, std::move(message));
-    case peer::Message::BODY_NOT_SET:
+    default:
       return context_.FailOnMalformed(from, "message");
   }
 }

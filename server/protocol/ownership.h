@@ -28,6 +28,8 @@ class ChunkLayout {
   ChunkLayout(std::span<const double> shares, std::string_view name, size_t bytes,
               size_t chunk_bytes);
 
+  static ChunkLayout Whole(size_t bytes) { return ChunkLayout(bytes); }  // One chunk, of host 0.
+
   size_t count() const { return owners_.size(); }
   HostId owner(size_t chunk) const { return owners_[chunk]; }
   size_t offset(size_t chunk) const { return chunk * stride_; }
@@ -36,6 +38,8 @@ class ChunkLayout {
   size_t BytesOwnedBy(HostId host) const;
 
  private:
+  explicit ChunkLayout(size_t bytes) : bytes_(bytes), stride_(bytes), owners_(1) {}
+
   size_t bytes_;
   size_t stride_;
   std::vector<HostId> owners_;

@@ -30,7 +30,7 @@ class StoredKey {
     friend StoredKey;
 
     DType dtype_ = DType::kFloat32;
-    std::optional<Sgd> optimizer_;
+    std::optional<Optimizer> optimizer_;
     const std::byte* from_ = nullptr;
     std::byte* to_ = nullptr;
   };

@@ -1,0 +1,35 @@
+#ifndef GRADKV_SERVER_CHECKPOINT_WRITER_H_
+#define GRADKV_SERVER_CHECKPOINT_WRITER_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "gradkv/v1/checkpoint.pb.h"
+#include "server/store/fields.h"
+
+namespace gradkv {
+
+// Writes one checkpoint. Until Commit succeeds, the folder's previous one stays whole, whatever
+// becomes of the process or the disk. Its calls block. One thread at a time.
+class CheckpointWriter {
+ public:
+  // `folder` is a client's text, and is made if it is missing. The errors are those of Save.
+  static absl::StatusOr<std::unique_ptr<CheckpointWriter>> Begin(const std::string& data_dir,
+                                                                 const std::string& folder);
+
+  // Removes what it wrote, unless that was committed.
+  ~CheckpointWriter();
+
+  // Fills in the entry's `tensors`. Small entries share a file, so it may keep up to 64 MiB of the
+  // Cords until a later call.
+  absl::Status Add(v1::checkpoint::Entry entry, Fields fields);
+
+  // Fills in `format`, `files` and `crc32c`, and then removes the previous checkpoint's files.
+  absl::Status Commit(v1::checkpoint::Manifest manifest);
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_CHECKPOINT_WRITER_H_

@@ -1,0 +1,56 @@
+#ifndef GRADKV_SERVER_ROWS_ROW_LIST_H_
+#define GRADKV_SERVER_ROWS_ROW_LIST_H_
+
+// Lists of a table's rows in transit. Pure functions, for any thread.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/strings/cord.h"
+#include "tensor/buffer.h"
+#include "tensor/spec.h"
+
+namespace gradkv {
+
+// A table is cut into this many shards by a hash of the id. Checkpoints depend on it.
+inline constexpr size_t kShards = 256;
+size_t ShardOf(int64_t id);
+
+// n int64 ids, and then n rows of `row_bytes` each, which is 0 for a list of ids alone. The buffer
+// may have any alignment. It may be a client's memory, whose bytes can change at any moment: that
+// gives wrong rows, but no bad access.
+struct RowList {
+  size_t count() const { return bytes.size() / (sizeof(int64_t) + row_bytes); }
+
+  Buffer bytes;
+  size_t row_bytes = 0;
+};
+
+struct ScaledRows {
+  RowList rows;
+  double scale;
+};
+
+// Each id once, with Σ scale·row in the order given. Half precision is added in float32.
+RowList SumRows(const TensorSpec& row, std::span<const ScaledRows> lists);
+
+// Which of several homes has each shard.
+struct Placement {
+  size_t homes = 1;
+  std::array<uint32_t, kShards> home_of = {};
+};
+
+// One list per home, each in the order of `rows`.
+std::vector<RowList> SplitRows(const RowList& rows, const Placement& placement);
+
+// The reverse, for reading: `parts` are the rows of the lists that SplitRows made of `ids`. Writes
+// them to `output` in the order of `ids`. False if a part's size does not fit.
+bool MergeRows(const RowList& ids, const Placement& placement, std::span<const absl::Cord> parts,
+               size_t row_bytes, std::byte* output);
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_ROWS_ROW_LIST_H_
