@@ -17,6 +17,7 @@ cc_library(
         "dtype.h",
         "rule.h",
         "spec.h",
+        "status.h",
         "status_macros.h",
         "tensor.h",
     ],

@@ -25,8 +25,4 @@ std::string InSeconds(absl::Duration duration) {
   return absl::StrCat(std::round(absl::ToDoubleSeconds(duration) * 100) / 100, " s");
 }
 
-absl::Status WithContext(std::string_view context, const absl::Status& status) {
-  return {status.code(), absl::StrCat(context, ": ", status.message())};
-}
-
 }  // namespace gradkv

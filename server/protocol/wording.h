@@ -8,9 +8,9 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "server/protocol/ids.h"
+#include "tensor/status.h"  // IWYU pragma: export
 
 namespace gradkv {
 
@@ -22,9 +22,6 @@ std::string ListRanks(std::span<const Rank> ranks);
 inline constexpr size_t kRanksListed = 8;
 
 std::string InSeconds(absl::Duration duration);  // "0.5 s"
-
-// The same code, and "CONTEXT: message".
-absl::Status WithContext(std::string_view context, const absl::Status& status);
 
 }  // namespace gradkv
 
