@@ -27,6 +27,7 @@ cc_library(
         "batches.h",
         "client.h",
         "future.h",
+        "results.h",
         "waiting.h",
     ],
     visibility = ["//visibility:public"],

@@ -165,7 +165,7 @@ Future<std::vector<Tensor>> Client::Gather(ConstTensorView x, const RootOptions&
   });
 }
 
-absl::StatusOr<Tensor> Client::Empty(const Shape& shape, DType dtype) {
+absl::StatusOr<Tensor> Client::Empty(const Shape& shape, DType dtype, std::optional<int>) {
   GRADKV_RETURN_IF_ERROR(CheckNotForked());
   GRADKV_RETURN_IF_ERROR(impl_->session->CheckOpen("empty"));
   const TensorSpec spec{dtype, shape};

@@ -13,22 +13,19 @@
 #include "client/batches.h"
 #include "client/future.h"
 #include "client/options.h"
+#include "client/results.h"
 #include "tensor/tensor.h"
 
 namespace gradkv {
-
-struct KeyInfo {
-  std::string key;
-  TensorSpec tensor;
-  UpdateRule rule;
-  uint64_t round = 0;  // How many rounds of pushes the value has seen.
-};
 
 // One worker of a job. Thread-safe.
 //
 // A call that returns a Future blocks only for this worker's previous round of the same key or
 // name. It has copied its input when it returns, unless that lies in an Empty() tensor, which is
 // lent until the future is ready. Its output must stay alive and untouched until then.
+//
+// Any tensor may be in a GPU's memory: see TensorView::On. The call then comes after the work that
+// is on the tensor's stream so far, and when its future is ready, its own work on the GPU is done.
 //
 // A call that does not fit its key fails alone and changes nothing. A lost worker, a round whose
 // calls differ by rank, or one that times out ends the job: every later call fails with the cause.
@@ -62,6 +59,9 @@ class Client {
   // A round of the key that removes it, so every worker calls it.
   Future<> Delete(const Key& key, const CallOptions& options = {});
 
+  // For a key or a table, from this worker's next push on. The optimizer's state is kept.
+  Future<> SetOptimizer(const Key& key, const Optimizer& optimizer);
+
   // The same for lists of distinct keys. If one push or delete does not fit, none is sent.
   absl::Status Init(const std::vector<Key>& keys, const std::vector<ConstTensorView>& values,
                     const InitOptions& options = {});
@@ -72,8 +72,31 @@ class Client {
   Future<> PushPull(const std::vector<Key>& keys, const std::vector<ConstTensorView>& xs,
                     const std::vector<TensorView>& outs, const PushOptions& options = {});
   Future<> Delete(const std::vector<Key>& keys, const CallOptions& options = {});
+  Future<> SetOptimizer(const std::vector<Key>& keys, const Optimizer& optimizer);
 
   absl::StatusOr<std::vector<KeyInfo>> Keys();  // In order of name.
+
+  // For a key in a Group: from this worker's latest push whose future is ready, if there is one.
+  std::optional<GroupUpdate> LastUpdate(const Key& key) const;
+
+  // Synchronous keys from one round. No keys means all of them.
+  Future<KeySnapshot> Snapshot(const std::vector<Key>& keys = {},
+                               const SnapshotOptions& options = {});
+
+  // A table has a row of `width` elements for every int64 id. Ids may repeat, in any order.
+  absl::Status InitTable(const Key& key, int64_t width, const TableOptions& options = {});
+  Future<> PushRows(const Key& key, ConstTensorView ids, ConstTensorView rows,
+                    const PushOptions& options = {});
+  Future<> PullRows(const Key& key, ConstTensorView ids, TensorView out,
+                    const CallOptions& options = {});
+  Future<Tensor> PullRows(const Key& key, ConstTensorView ids, const CallOptions& options = {});
+  Future<> DeleteRows(const Key& key, ConstTensorView ids, const CallOptions& options = {});
+  Future<Rows> ExportRows(const Key& key, int part);  // From 0 to kTableParts - 1.
+
+  // A checkpoint of all keys, tables and batch positions, under the daemon's --data-dir. Every
+  // worker calls these. After Load, each name's stream, open or yet to be made, goes on from there.
+  absl::Status Save(std::string_view folder, const CallOptions& options = {});
+  absl::Status Load(std::string_view folder, const CallOptions& options = {});
 
   // In place. Needs no Init and stores nothing. A total weight of 0 gives zeros.
   Future<> AllReduce(std::string_view name, TensorView x, const AllReduceOptions& options = {});
@@ -87,8 +110,9 @@ class Client {
   Future<std::vector<Tensor>> Gather(ConstTensorView x, const RootOptions& options = {});
 
   // A tensor that the daemon maps too, so that calls on it or on any part of it copy nothing. Over
-  // TCP it is ordinary memory. It stays valid after Close.
-  absl::StatusOr<Tensor> Empty(const Shape& shape, DType dtype = DType::kFloat32);
+  // TCP it is ordinary memory. It stays valid after Close. `gpu` is this process's CUDA ordinal.
+  absl::StatusOr<Tensor> Empty(const Shape& shape, DType dtype = DType::kFloat32,
+                               std::optional<int> gpu = std::nullopt);
 
   // This rank's share of each global batch. All ranks must give the same options.
   absl::StatusOr<std::unique_ptr<BatchStream>> Batches(std::string_view name,

@@ -35,8 +35,8 @@ struct ConnectOptions {
   std::optional<int> world_size;  // WORLD_SIZE, SLURM_NTASKS.
   std::optional<int> local_rank;  // LOCAL_RANK, SLURM_LOCALID, through CUDA_VISIBLE_DEVICES.
 
-  // Have no rank, whatever the environment says: nobody waits for this client, and it can only
-  // list and pull keys.
+  // Have no rank, whatever the environment says: nobody waits for this client. It can read,
+  // and in a kept job it can also create and push asynchronous keys and tables.
   bool reader = false;
 
   bool keep = false;  // Keep the job's keys after its last worker closes, until `gradkv drop`.
@@ -51,20 +51,45 @@ struct CallOptions {
   std::optional<absl::Duration> timeout;
 };
 
+// The members of UpdateRule in tensor/rule.h, which explains them.
 struct InitOptions {
   Reduce reduce = Reduce::kSum;
-  std::optional<Sgd> optimizer;  // With none, each round's result replaces the value.
+  std::optional<Optimizer> optimizer;  // Sgd, Adam, AdamW or Adagrad.
+  std::optional<absl::Duration> timeout;
+  Mode mode = Mode::kSync;
+  std::optional<int64_t> staleness;
+  Compression compression;
+  std::optional<Group> group;
+};
+
+struct TableOptions {
+  DType dtype = DType::kFloat32;
+  Reduce reduce = Reduce::kSum;
+  std::optional<Optimizer> optimizer;
+  Mode mode = Mode::kSync;
+  RowInit init;
   std::optional<absl::Duration> timeout;
 };
 
 struct PushOptions {
   double weight = 1;  // Its part in a mean, usually the batch size. With 0 the data is not read.
   std::optional<absl::Duration> timeout;
+  int priority = 0;  // Between hosts, its data overtakes that of lower priority.
+
+  // Unless it is 0: an asynchronous push that repeats a recent one's id changes nothing.
+  uint64_t retry_id = 0;
 };
 
 struct AllReduceOptions {
   Reduce reduce = Reduce::kSum;
   double weight = 1;
+  std::optional<absl::Duration> timeout;
+  int priority = 0;
+  Compression compression;
+};
+
+struct SnapshotOptions {
+  std::optional<uint64_t> newer_than;  // Wait for a round after this one.
   std::optional<absl::Duration> timeout;
 };
 

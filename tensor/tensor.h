@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <type_traits>
@@ -14,11 +15,15 @@
 
 namespace gradkv {
 
+// A cudaStream_t or CUstream of a GPU's primary context. Null is the legacy default stream.
+using GpuStream = void*;
+
 // A dense row-major tensor in memory that someone else owns. `Byte` is std::byte, const or not.
 template <typename Byte>
 struct BasicTensorView {
   BasicTensorView() = default;
-  BasicTensorView(Byte* data, TensorSpec spec) : data(data), spec(std::move(spec)) {}
+  BasicTensorView(Byte* data, TensorSpec spec, std::optional<GpuStream> stream = std::nullopt)
+      : data(data), spec(std::move(spec)), stream(stream) {}
 
   template <typename T>
   BasicTensorView(T* elements, Shape shape)
@@ -36,10 +41,14 @@ struct BasicTensorView {
   template <typename Other>
     requires(std::is_const_v<Byte> && !std::is_const_v<Other>)
   BasicTensorView(const BasicTensorView<Other>& other)  // NOLINT(google-explicit-constructor)
-      : data(other.data), spec(other.spec) {}
+      : data(other.data), spec(other.spec), stream(other.stream) {}
+
+  // Says that the tensor is in a GPU's memory, and on which stream the caller works with it.
+  BasicTensorView On(GpuStream its_stream) const { return {data, spec, its_stream}; }
 
   Byte* data = nullptr;
   TensorSpec spec{DType::kFloat32, {0}};
+  std::optional<GpuStream> stream;  // None for host memory.
 };
 
 using TensorView = BasicTensorView<std::byte>;
@@ -61,8 +70,9 @@ class Tensor {
   const TensorSpec& spec() const { return spec_; }
   const Buffer& buffer() const { return buffer_; }
   std::byte* data() const { return buffer_.data(); }
+  std::optional<int> gpu() const { return buffer_.gpu(); }
 
-  // T must be the dtype's C++ type.
+  // T must be the dtype's C++ type. On a GPU, the span is of device memory.
   template <typename T>
   std::span<T> values() const {
     T* first = reinterpret_cast<T*>(data());
@@ -70,9 +80,12 @@ class Tensor {
     return {first, spec_.elements()};
   }
 
+  // For a tensor on a GPU. Its other views are on the legacy default stream.
+  TensorView On(GpuStream stream) const { return {data(), spec_, stream}; }
+
   // NOLINTBEGIN(google-explicit-constructor)
-  operator TensorView() const { return {data(), spec_}; }
-  operator ConstTensorView() const { return {data(), spec_}; }
+  operator TensorView() const { return gpu() ? On(nullptr) : TensorView(data(), spec_); }
+  operator ConstTensorView() const { return operator TensorView(); }
   // NOLINTEND(google-explicit-constructor)
 
  private:
