@@ -31,12 +31,38 @@ cc_library(
         "kernels_simd.cc",
         "kernels_simd.h",
     ],
-    hdrs = ["kernels.h"],
+    hdrs = [
+        "element_reader.h",
+        "kernels.h",
+    ],
     # Highway includes this file again for each SIMD target.
     textual_hdrs = ["kernels_simd.cc"],
     deps = [
+        ":lanes",
         ":tensor",
         "@deps//:absl",
-        "@deps//:highway",
     ],
+)
+
+cc_library(
+    name = "stepper",
+    srcs = [
+        "stepper.cc",
+        "stepper_simd.cc",
+        "stepper_simd.h",
+    ],
+    hdrs = ["stepper.h"],
+    textual_hdrs = ["stepper_simd.cc"],
+    deps = [
+        ":kernels",
+        ":lanes",
+        ":tensor",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "lanes",
+    textual_hdrs = ["lanes-inl.h"],
+    deps = ["@deps//:highway"],
 )

@@ -3,47 +3,17 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdint>
 #include <cstring>
 #include <limits>
 #include <string_view>
 
 #include "absl/container/fixed_array.h"
 #include "absl/log/check.h"
+#include "tensor/element_reader.h"
 #include "tensor/kernels_simd.h"
 
 namespace gradkv {
 namespace {
-
-// Reads a Cord as runs of whole elements.
-class ElementReader {
- public:
-  void Start(const absl::Cord& cord, size_t element_size) {
-    next_ = cord.char_begin();
-    element_size_ = element_size;
-  }
-
-  // The most that Take() can return. The Cord must not be used up.
-  size_t Available() const {
-    return std::max<size_t>(absl::Cord::ChunkRemaining(next_).size() / element_size_, 1);
-  }
-
-  // Valid until the next call.
-  const std::byte* Take(size_t count) {
-    const std::string_view piece = absl::Cord::ChunkRemaining(next_);
-    if (piece.size() >= element_size_) {
-      absl::Cord::Advance(&next_, count * element_size_);
-      return reinterpret_cast<const std::byte*>(piece.data());
-    }
-    for (size_t i = 0; i < element_size_; ++i, ++next_) split_[i] = static_cast<std::byte>(*next_);
-    return split_.data();
-  }
-
- private:
-  absl::Cord::CharIterator next_;
-  size_t element_size_ = 1;
-  std::array<std::byte, sizeof(int64_t)> split_{};  // An element that spans pieces.
-};
 
 template <typename From, typename To>
 void Cast(const void* from, size_t count, void* to) {
@@ -101,14 +71,12 @@ void SgdStep(DType dtype, double lr, const std::byte* value, const absl::Cord& g
 
 void ConvertFromFloat(const float* from, size_t count, DType dtype, std::byte* to) {
   CHECK(!IsInteger(dtype));
-  if (dtype == DType::kFloat32) return Cast<float, float>(from, count, to);
   if (dtype == DType::kFloat64) return Cast<float, double>(from, count, to);
   simd::Narrow(from, count, dtype, to);
 }
 
 void ConvertToFloat(DType dtype, const std::byte* from, size_t count, float* to) {
   CHECK(!IsInteger(dtype));
-  if (dtype == DType::kFloat32) return Cast<float, float>(from, count, to);
   if (dtype == DType::kFloat64) return Cast<double, float>(from, count, to);
   simd::Widen(dtype, from, count, to);
 }

@@ -1,91 +1,17 @@
 #include "tensor/kernels_simd.h"
 
 #include <cstdint>
-#include <limits>
 #include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tensor/kernels_simd.cc"
 #include "hwy/foreach_target.h"  // Must come before highway.h.
 #include "hwy/highway.h"
+#include "tensor/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradkv::simd::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-template <typename D>
-HWY_INLINE hn::Vec<D> WithPlainNans(D d, hn::Vec<D> v) {
-  if constexpr (std::is_floating_point_v<hn::TFromD<D>>) {
-    return hn::IfThenElse(hn::IsNaN(v), hn::Set(d, std::numeric_limits<hn::TFromD<D>>::quiet_NaN()),
-                          v);
-  } else {
-    return v;
-  }
-}
-
-// A format says how elements of `kBytes` in memory become lanes of `Lane`, and back. Store()
-// takes only plain NaNs.
-template <typename T>
-struct FullFormat {
-  using Lane = T;
-  static constexpr size_t kBytes = sizeof(T);
-
-  template <typename D>
-  static HWY_INLINE hn::Vec<D> Load(D d, const std::byte* from) {
-    return hn::LoadU(d, reinterpret_cast<const T*>(from));
-  }
-  template <typename D>
-  static HWY_INLINE void Store(D d, hn::Vec<D> v, std::byte* to) {
-    hn::StoreU(v, d, reinterpret_cast<T*>(to));
-  }
-};
-
-struct Float16Format {
-  using Lane = float;
-  static constexpr size_t kBytes = 2;
-
-  template <typename D>
-  static HWY_INLINE hn::Vec<D> Load(D d, const std::byte* from) {
-    const hn::Rebind<uint16_t, D> d16;
-    const auto bits = hn::LoadU(d16, reinterpret_cast<const uint16_t*>(from));
-    const auto wide = hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), bits));
-    // With no instruction for it, Highway reads infinities and NaNs as numbers from 2^16 up.
-    const auto infinite = hn::Or(wide, hn::Inf(d));
-    return hn::IfThenElse(hn::Ge(hn::Abs(wide), hn::Set(d, 65536.0F)), infinite, wide);
-  }
-  template <typename D>
-  static HWY_INLINE void Store(D /*d*/, hn::Vec<D> v, std::byte* to) {
-    const hn::Rebind<int16_t, D> d16;
-    const auto bits = hn::BitCast(d16, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), v));
-    // With no instruction for it, Highway gives a NaN a payload. Read as signed numbers, only such
-    // NaNs are above the plain one.
-    const auto plain = hn::Min(bits, hn::Set(d16, 0x7E00));
-    hn::StoreU(plain, d16, reinterpret_cast<int16_t*>(to));
-  }
-};
-
-// In integer arithmetic, because the AVX-512 instruction for it flushes denormals to zero.
-struct BFloat16Format {
-  using Lane = float;
-  static constexpr size_t kBytes = 2;
-
-  template <typename D>
-  static HWY_INLINE hn::Vec<D> Load(D d, const std::byte* from) {
-    const auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(from));
-    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), bits)));
-  }
-  template <typename D>
-  static HWY_INLINE void Store(D /*d*/, hn::Vec<D> v, std::byte* to) {
-    const hn::RebindToUnsigned<D> d32;
-    const hn::Rebind<uint16_t, D> d16;
-    const auto bits = hn::BitCast(d32, v);
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(d32, 1));
-    const auto rounded = hn::ShiftRight<16>(hn::Add(bits, hn::Add(odd, hn::Set(d32, 0x7FFF))));
-    hn::StoreU(hn::TruncateTo(d16, rounded), d16, reinterpret_cast<uint16_t*>(to));
-  }
-};
 
 template <typename Format, typename D>
 HWY_INLINE hn::Vec<D> LoadScaled(D d, Term term, size_t offset) {
@@ -129,16 +55,9 @@ void SumAs(size_t count, std::span<const Term> terms, std::span<std::byte* const
 
 template <typename From, typename To>
 void Convert(const std::byte* from, size_t count, std::byte* to) {
-  const hn::ScalableTag<float> d;
-  const hn::CappedTag<float, 1> one;
-  size_t i = 0;
-  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
+  ForEachVector<float>(count, [=](auto d, size_t i) HWY_ATTR {
     To::Store(d, WithPlainNans(d, From::Load(d, from + i * From::kBytes)), to + i * To::kBytes);
-  }
-  for (; i < count; ++i) {
-    To::Store(one, WithPlainNans(one, From::Load(one, from + i * From::kBytes)),
-              to + i * To::kBytes);
-  }
+  });
 }
 
 void SumOnTarget(DType dtype, size_t count, std::span<const Term> terms,
@@ -159,14 +78,18 @@ void SumOnTarget(DType dtype, size_t count, std::span<const Term> terms,
   }
 }
 
-void NarrowOnTarget(const std::byte* from, size_t count, DType half, std::byte* to) {
-  if (half == DType::kFloat16) return Convert<FullFormat<float>, Float16Format>(from, count, to);
-  Convert<FullFormat<float>, BFloat16Format>(from, count, to);
+using Single = FullFormat<float>;
+
+void NarrowOnTarget(const std::byte* from, size_t count, DType dtype, std::byte* to) {
+  if (dtype == DType::kFloat32) return Convert<Single, Single>(from, count, to);
+  if (dtype == DType::kFloat16) return Convert<Single, Float16Format>(from, count, to);
+  Convert<Single, BFloat16Format>(from, count, to);
 }
 
-void WidenOnTarget(DType half, const std::byte* from, size_t count, std::byte* to) {
-  if (half == DType::kFloat16) return Convert<Float16Format, FullFormat<float>>(from, count, to);
-  Convert<BFloat16Format, FullFormat<float>>(from, count, to);
+void WidenOnTarget(DType dtype, const std::byte* from, size_t count, std::byte* to) {
+  if (dtype == DType::kFloat32) return Convert<Single, Single>(from, count, to);
+  if (dtype == DType::kFloat16) return Convert<Float16Format, Single>(from, count, to);
+  Convert<BFloat16Format, Single>(from, count, to);
 }
 
 }  // namespace
@@ -185,12 +108,12 @@ void Sum(DType dtype, size_t count, std::span<const Term> terms,
   HWY_DYNAMIC_DISPATCH(SumOnTarget)(dtype, count, terms, outputs);
 }
 
-void Narrow(const float* from, size_t count, DType half, std::byte* to) {
-  HWY_DYNAMIC_DISPATCH(NarrowOnTarget)(reinterpret_cast<const std::byte*>(from), count, half, to);
+void Narrow(const float* from, size_t count, DType dtype, std::byte* to) {
+  HWY_DYNAMIC_DISPATCH(NarrowOnTarget)(reinterpret_cast<const std::byte*>(from), count, dtype, to);
 }
 
-void Widen(DType half, const std::byte* from, size_t count, float* to) {
-  HWY_DYNAMIC_DISPATCH(WidenOnTarget)(half, from, count, reinterpret_cast<std::byte*>(to));
+void Widen(DType dtype, const std::byte* from, size_t count, float* to) {
+  HWY_DYNAMIC_DISPATCH(WidenOnTarget)(dtype, from, count, reinterpret_cast<std::byte*>(to));
 }
 
 }  // namespace gradkv::simd

@@ -15,9 +15,9 @@ namespace gradkv::simd {
 void Sum(DType dtype, size_t count, std::span<const Term> terms,
          std::span<std::byte* const> outputs);
 
-// `half` is one of the two half-precision dtypes.
-void Narrow(const float* from, size_t count, DType half, std::byte* to);
-void Widen(DType half, const std::byte* from, size_t count, float* to);
+// For float32 and the two half-precision dtypes.
+void Narrow(const float* from, size_t count, DType dtype, std::byte* to);
+void Widen(DType dtype, const std::byte* from, size_t count, float* to);
 
 }  // namespace gradkv::simd
 

@@ -43,6 +43,27 @@ class Stepper {
 
   void Apply(size_t count, const std::byte* gradient, const Memory& memory) const;
   void Apply(const absl::Cord& gradient, const Memory& memory) const;  // Pieces may split elements.
+
+  // What is the same for all elements, worked out in float64.
+  struct Factors {
+    Optimizer::Kind kind;
+    bool has_momentum;
+    bool nesterov;
+    double grad_scale;
+    double clip;
+    double bound;         // Of the gradient's magnitude.
+    double weight_decay;  // What is added to the gradient, so not AdamW's.
+    double shrink;        // AdamW's factor on the value.
+    double momentum;      // Or Adam's first beta.
+    double beta2;
+    double correction;  // The root of the bias correction of Adam's second moment.
+    double eps;
+    double rate;
+  };
+
+ private:
+  DType dtype_;
+  Factors factors_;
 };
 
 // In float64, for a floating-point dtype. Not finite if an element is not.
