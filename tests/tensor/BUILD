@@ -12,15 +12,28 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "every_target",
+    testonly = True,
+    hdrs = ["every_target.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//tensor",
+        "@deps//:gtest_main",
+        "@deps//:highway",
+    ],
+)
+
 cc_test(
     name = "tensor_test",
     size = "small",
     srcs = glob(["*_test.cc"]),
     deps = [
+        ":every_target",
         ":reference",
         "//tensor",
         "//tensor:kernels",
+        "//tensor:stepper",
         "@deps//:gtest_main",
-        "@deps//:highway",
     ],
 )

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "hwy/targets.h"
+#include "tests/tensor/every_target.h"
 #include "tests/tensor/reference.h"
 
 namespace gradkv {
@@ -19,16 +19,10 @@ namespace {
 using reference::Bytes;
 using reference::SameBits;
 
-constexpr std::array kFloatDTypes = {DType::kFloat32, DType::kFloat64, DType::kFloat16,
-                                     DType::kBFloat16};
 constexpr std::byte kUntouched{0xA5};
 
-// Runs once for each SIMD target that this CPU supports.
-class KernelsTest : public testing::TestWithParam<int64_t> {
+class KernelsTest : public EveryTarget {
  protected:
-  KernelsTest() { hwy::SetSupportedTargetsForTest(GetParam()); }
-  ~KernelsTest() override { hwy::SetSupportedTargetsForTest(0); }
-
   // Each at a random alignment.
   std::vector<Term> RandomTerms(DType dtype, size_t count, size_t terms) {
     std::vector<Term> result(terms);
@@ -42,7 +36,6 @@ class KernelsTest : public testing::TestWithParam<int64_t> {
     return result;
   }
 
-  std::mt19937 random_{1};
   std::vector<Bytes> memory_;
 };
 
@@ -170,9 +163,7 @@ TEST_P(KernelsTest, ConvertFromFloatRoundsEveryTieToEven) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, KernelsTest,
-                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
-                         [](const auto& target) { return hwy::TargetName(target.param); });
+GRADKV_TEST_ON_EVERY_TARGET(KernelsTest);
 
 }  // namespace
 }  // namespace gradkv
