@@ -24,6 +24,10 @@ size_t ShardOf(int64_t id);
 // gives wrong rows, but no bad access.
 struct RowList {
   size_t count() const { return bytes.size() / (sizeof(int64_t) + row_bytes); }
+  std::byte* rows() const { return bytes.data() + count() * sizeof(int64_t); }
+
+  // A copy, which stays as it is whatever the client does.
+  std::vector<int64_t> ids() const;
 
   Buffer bytes;
   size_t row_bytes = 0;
@@ -34,7 +38,8 @@ struct ScaledRows {
   double scale;
 };
 
-// Each id once, with Σ scale·row in the order given. Half precision is added in float32.
+// Each id once, with Σ scale·row in the order given. Half precision is added in float32. Lists of
+// ids alone give a list of ids alone.
 RowList SumRows(const TensorSpec& row, std::span<const ScaledRows> lists);
 
 // Which of several homes has each shard.

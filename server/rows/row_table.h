@@ -1,13 +1,16 @@
 #ifndef GRADKV_SERVER_ROWS_ROW_TABLE_H_
 #define GRADKV_SERVER_ROWS_ROW_TABLE_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <span>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "server/rows/row_list.h"
+#include "server/rows/row_store.h"
 #include "server/store/fields.h"
 #include "server/store/memory_budget.h"
 #include "tensor/rule.h"
@@ -45,6 +48,29 @@ class RowTable {
   absl::Status Import(size_t shard, const Fields& fields);
 
   size_t size() const;  // Rows stored.
+
+ private:
+  // Finds the rows, and stores the unseen ones with no value yet. The table then has a master copy
+  // if it had one or `master` is set, and `states` columns of state.
+  absl::StatusOr<std::vector<RowNumber>> Obtain(std::span<const int64_t> ids, bool master,
+                                                size_t states);
+
+  // Each for the rows from `first` on.
+  void FillValues(RowNumber first);
+  void ClearStates(RowNumber first);
+
+  void RestartStates(const Optimizer& optimizer);
+  void CopyToMaster(RowNumber row);  // If there is one.
+  size_t state_columns() const;
+
+  const TensorSpec row_;
+  const size_t width_;
+  const RowInit init_;
+  RowStore store_;
+
+  // Which optimizer's state each shard has. They differ only after an import of shards whose
+  // daemons had not all stepped since the optimizer changed.
+  std::array<uint8_t, kShards> state_kinds_ = {};
 };
 
 }  // namespace gradkv
