@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "tensor/status.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::client {
@@ -29,20 +30,17 @@ std::string Describe(std::string_view call, std::string_view name, uint64_t roun
   return what;
 }
 
-absl::Status Prefix(std::string_view what, const absl::Status& status) {
-  if (status.ok()) return status;
-  return {status.code(), absl::StrCat(what, ": ", status.message())};
-}
-
 absl::Status CheckName(std::string_view name) {
   if (name.empty() || name.size() > kLongestName) {
     return absl::InvalidArgumentError(
         absl::StrCat("a name must have 1 to ", kLongestName, " bytes, but this has ", name.size()));
   }
-  if (!utf8_range::IsStructurallyValid(name)) {
-    return absl::InvalidArgumentError("the name is not valid UTF-8");
-  }
-  return absl::OkStatus();
+  return CheckUtf8("the name", name);
+}
+
+absl::Status CheckUtf8(std::string_view what, std::string_view text) {
+  if (utf8_range::IsStructurallyValid(text)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(what, " is not valid UTF-8"));
 }
 
 absl::Status CheckTimeout(std::optional<absl::Duration> timeout) {
@@ -65,7 +63,7 @@ absl::Status CheckKeys(std::string_view call, std::span<const Key> keys) {
     if (!seen.insert(key.name).second) {
       status = absl::InvalidArgumentError("the key is in the list twice");
     }
-    if (!status.ok()) return Prefix(Describe(call, key.name), status);
+    if (!status.ok()) return WithContext(Describe(call, key.name), status);
   }
   return absl::OkStatus();
 }

@@ -19,11 +19,10 @@ namespace gradkv::client {
 // How an error begins: `push of "w", round 3`. Round 0 is left out.
 std::string Describe(std::string_view call, std::string_view name, uint64_t round = 0);
 
-// The same code, with "WHAT: " before the message. OK stays OK.
-absl::Status Prefix(std::string_view what, const absl::Status& status);
+absl::Status CheckName(std::string_view name);
 
 // Protobuf drops a whole stream over one string that is not UTF-8.
-absl::Status CheckName(std::string_view name);
+absl::Status CheckUtf8(std::string_view what, std::string_view text);
 
 absl::Status CheckTimeout(std::optional<absl::Duration> timeout);
 

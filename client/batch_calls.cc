@@ -9,6 +9,7 @@
 #include "client/batch_root.h"
 #include "client/fork.h"
 #include "client/waiting.h"
+#include "tensor/status.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::client {
@@ -31,25 +32,6 @@ v1::BatchPlan PlanOf(const BatchOptions& options) {
   plan.mutable_max_batch_sizes()->Add(options.max_batch_sizes.begin(),
                                       options.max_batch_sizes.end());
   return plan;
-}
-
-v1::BatchPosition ToProto(const BatchPosition& position) {
-  v1::BatchPosition proto;
-  proto.set_size(position.size);
-  proto.set_seed(position.seed);
-  proto.set_epoch(position.epoch);
-  for (const auto& [begin, end] : position.left) {
-    v1::BatchPosition::Range& range = *proto.add_left();
-    range.set_begin(begin);
-    range.set_end(end);
-  }
-  return proto;
-}
-
-BatchPosition FromProto(const v1::BatchPosition& proto) {
-  BatchPosition position{proto.size(), proto.seed(), proto.epoch()};
-  for (const auto& range : proto.left()) position.left.emplace_back(range.begin(), range.end());
-  return position;
 }
 
 class DealtBatches final : public BatchStream {
@@ -144,7 +126,7 @@ class DealtBatches final : public BatchStream {
       call_.clear_pace();
       if (!batch.ok() || !batch->has_order_wanted() || !root_) return batch;
       absl::StatusOr<v1::Request> order = root_->Supply(call_, batch->order_wanted());
-      if (!order.ok()) return Prefix(What(), order.status());
+      if (!order.ok()) return WithContext(What(), order.status());
       GRADKV_RETURN_IF_ERROR(Call(*std::move(order)).status());
     }
   }
@@ -199,7 +181,7 @@ absl::Status CheckOptions(std::string_view name, const BatchOptions& options) {
 
 absl::StatusOr<std::unique_ptr<BatchStream>> BatchCalls::Start(std::string_view name,
                                                                const BatchOptions& options) {
-  GRADKV_RETURN_IF_ERROR(Prefix(Describe("batches", name), CheckOptions(name, options)));
+  GRADKV_RETURN_IF_ERROR(WithContext(Describe("batches", name), CheckOptions(name, options)));
   v1::GetBatch call;
   call.set_name(name);
   *call.mutable_plan() = PlanOf(options);
@@ -212,7 +194,7 @@ absl::StatusOr<std::unique_ptr<BatchStream>> BatchCalls::Start(std::string_view 
   auto stream = std::make_unique<DealtBatches>(session_, std::move(call), options, std::move(root),
                                                PassesOf(name));
   GRADKV_RETURN_IF_ERROR(stream->Rewind());
-  return stream;
+  return bookmarks_.Track(name, std::move(stream));
 }
 
 BatchCalls::Passes BatchCalls::PassesOf(std::string_view name) {

@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "client/batches.h"
+#include "client/bookmarks.h"
 #include "client/collective_calls.h"
 #include "client/session.h"
 
@@ -28,6 +29,8 @@ class BatchCalls {
   absl::StatusOr<std::unique_ptr<BatchStream>> Start(std::string_view name,
                                                      const BatchOptions& options);
 
+  Bookmarks& bookmarks() { return bookmarks_; }
+
  private:
   using Passes = std::shared_ptr<std::atomic<uint64_t>>;
 
@@ -36,6 +39,7 @@ class BatchCalls {
   const std::shared_ptr<Session> session_;
   CollectiveCalls& collectives_;
   const int rank_;
+  Bookmarks bookmarks_;
 
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, Passes> passes_ ABSL_GUARDED_BY(mutex_);

@@ -12,9 +12,11 @@
 #include "client/fork.h"
 #include "client/key_calls.h"
 #include "client/outcome.h"
+#include "client/places.h"
 #include "client/session.h"
 #include "client/settings.h"
-#include "client/shared_memory.h"
+#include "client/table_calls.h"
+#include "tensor/status.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv {
@@ -46,14 +48,29 @@ struct Client::Impl {
     return Launch<void>(&failures,
                         [&](const auto& done) { return keys.Delete(list, options, done); });
   }
+  Future<> SetOptimizer(KeyList list, const Optimizer& optimizer) {
+    return Launch<void>(&failures,
+                        [&](const auto& done) { return keys.SetOptimizer(list, optimizer, done); });
+  }
+
+  // For Save and Load, which wait for the other workers. `request` lacks only its timeout.
+  absl::StatusOr<client::Answer> Checkpoint(std::string_view call, std::string_view folder,
+                                            v1::Request request, const CallOptions& options) const {
+    GRADKV_RETURN_IF_ERROR(WithContext(call, client::CheckUtf8("the folder", folder)));
+    GRADKV_RETURN_IF_ERROR(WithContext(call, client::CheckTimeout(options.timeout)));
+    request.MergeFrom(client::NewRequest(options.timeout));
+    const client::Waiting waiting;
+    return session->Call(std::move(request), std::string(call));
+  }
 
   const client::Settings settings;
   const std::shared_ptr<client::Session> session;
-  const std::shared_ptr<client::SharedMemory> memory =
-      std::make_shared<client::SharedMemory>(session);
+  client::Places places{session};
   client::Failures failures;
-  client::KeyCalls keys{*session, *memory};
-  client::CollectiveCalls collectives{*session, *memory};
+  client::KeySpace key_space{*session};
+  client::KeyCalls keys{*session, places, key_space};
+  client::TableCalls tables{places, key_space};
+  client::CollectiveCalls collectives{*session, places};
   client::BatchCalls batches{session, collectives, settings.rank.value_or(-1)};
   std::atomic<bool> closed = false;
 };
@@ -111,6 +128,10 @@ Future<> Client::Delete(const Key& key, const CallOptions& options) {
   return impl_->Delete({&key, 1}, options);
 }
 
+Future<> Client::SetOptimizer(const Key& key, const Optimizer& optimizer) {
+  return impl_->SetOptimizer({&key, 1}, optimizer);
+}
+
 absl::Status Client::Init(const std::vector<Key>& keys, const std::vector<ConstTensorView>& values,
                           const InitOptions& options) {
   return impl_->Init(keys, values, options);
@@ -135,9 +156,77 @@ Future<> Client::Delete(const std::vector<Key>& keys, const CallOptions& options
   return impl_->Delete(keys, options);
 }
 
-absl::StatusOr<std::vector<KeyInfo>> Client::Keys() {
-  const auto start = [&](const auto& done) { return impl_->keys.List(done); };
-  return Launch<std::vector<KeyInfo>>(nullptr, start).Wait();
+Future<> Client::SetOptimizer(const std::vector<Key>& keys, const Optimizer& optimizer) {
+  return impl_->SetOptimizer(keys, optimizer);
+}
+
+absl::StatusOr<std::vector<KeyInfo>> Client::Keys() { return impl_->key_space.List(); }
+
+std::optional<GroupUpdate> Client::LastUpdate(const Key& key) const {
+  if (!CheckNotForked().ok()) return std::nullopt;
+  return impl_->key_space.lanes().Read(key.name).update;
+}
+
+Future<KeySnapshot> Client::Snapshot(const std::vector<Key>& keys, const SnapshotOptions& options) {
+  return Launch<KeySnapshot>(&impl_->failures, [&](const auto& done) {
+    return impl_->keys.Snapshot(keys, options, done);
+  });
+}
+
+absl::Status Client::InitTable(const Key& key, int64_t width, const TableOptions& options) {
+  const auto start = [&](const auto& done) {
+    return impl_->tables.Init(key, width, options, done);
+  };
+  return Launch<void>(nullptr, start).Wait();
+}
+
+Future<> Client::PushRows(const Key& key, ConstTensorView ids, ConstTensorView rows,
+                          const PushOptions& options) {
+  return Launch<void>(&impl_->failures, [&](const auto& done) {
+    return impl_->tables.Push(key, ids, rows, options, done);
+  });
+}
+
+Future<> Client::PullRows(const Key& key, ConstTensorView ids, TensorView out,
+                          const CallOptions& options) {
+  return Launch<void>(&impl_->failures, [&](const auto& done) {
+    return impl_->tables.Pull(key, ids, out, options, done);
+  });
+}
+
+Future<Tensor> Client::PullRows(const Key& key, ConstTensorView ids, const CallOptions& options) {
+  return Launch<Tensor>(&impl_->failures, [&](const auto& done) {
+    return impl_->tables.Pull(key, ids, options, done);
+  });
+}
+
+Future<> Client::DeleteRows(const Key& key, ConstTensorView ids, const CallOptions& options) {
+  return Launch<void>(&impl_->failures, [&](const auto& done) {
+    return impl_->tables.Delete(key, ids, options, done);
+  });
+}
+
+Future<Rows> Client::ExportRows(const Key& key, int part) {
+  return Launch<Rows>(&impl_->failures,
+                      [&](const auto& done) { return impl_->tables.Export(key, part, done); });
+}
+
+absl::Status Client::Save(std::string_view folder, const CallOptions& options) {
+  GRADKV_RETURN_IF_ERROR(CheckNotForked());
+  v1::Request request;
+  request.mutable_save()->set_folder(folder);
+  *request.mutable_save()->mutable_positions() = impl_->batches.bookmarks().Save();
+  return impl_->Checkpoint("save", folder, std::move(request), options).status();
+}
+
+absl::Status Client::Load(std::string_view folder, const CallOptions& options) {
+  GRADKV_RETURN_IF_ERROR(CheckNotForked());
+  v1::Request request;
+  request.mutable_load()->set_folder(folder);
+  GRADKV_ASSIGN_OR_RETURN(const client::Answer answer,
+                          impl_->Checkpoint("load", folder, std::move(request), options));
+  impl_->batches.bookmarks().Load(answer.reply.positions());
+  return WithContext("load", Keys().status());  // For the new keys, and the rounds that went back.
 }
 
 Future<> Client::AllReduce(std::string_view name, TensorView x, const AllReduceOptions& options) {
@@ -165,13 +254,13 @@ Future<std::vector<Tensor>> Client::Gather(ConstTensorView x, const RootOptions&
   });
 }
 
-absl::StatusOr<Tensor> Client::Empty(const Shape& shape, DType dtype, std::optional<int>) {
+absl::StatusOr<Tensor> Client::Empty(const Shape& shape, DType dtype, std::optional<int> gpu) {
   GRADKV_RETURN_IF_ERROR(CheckNotForked());
   GRADKV_RETURN_IF_ERROR(impl_->session->CheckOpen("empty"));
   const TensorSpec spec{dtype, shape};
-  GRADKV_RETURN_IF_ERROR(client::Prefix("empty", spec.Validate()));
-  absl::StatusOr<Buffer> buffer = impl_->memory->AllocateForCaller(spec.bytes());
-  if (!buffer.ok()) return client::Prefix("empty " + spec.ToString(), buffer.status());
+  GRADKV_RETURN_IF_ERROR(WithContext("empty", spec.Validate()));
+  absl::StatusOr<Buffer> buffer = impl_->places.AllocateForCaller(spec.bytes(), gpu);
+  if (!buffer.ok()) return WithContext("empty " + spec.ToString(), buffer.status());
   return Tensor(spec, *std::move(buffer));
 }
 
@@ -192,8 +281,9 @@ absl::Status Client::Close() {
   GRADKV_RETURN_IF_ERROR(CheckNotForked());
   impl_->closed = true;
   absl::Status status = impl_->session->Close();
-  impl_->keys.DropSlots();
+  impl_->key_space.lanes().DropSlots();
   impl_->collectives.DropSlots();
+  impl_->places.DropEvents();
   status.Update(impl_->failures.FirstUnseen());
   return status;
 }

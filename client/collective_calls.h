@@ -10,9 +10,9 @@
 #include "client/lanes.h"
 #include "client/options.h"
 #include "client/outcome.h"
+#include "client/places.h"
 #include "client/round.h"
 #include "client/session.h"
-#include "client/shared_memory.h"
 #include "tensor/tensor.h"
 
 namespace gradkv::client {
@@ -20,7 +20,7 @@ namespace gradkv::client {
 // The collectives of Client. Thread-safe. Must outlive the session's Close.
 class CollectiveCalls {
  public:
-  CollectiveCalls(Session& session, SharedMemory& memory) : session_(session), memory_(memory) {}
+  CollectiveCalls(Session& session, Places& places) : session_(session), places_(places) {}
 
   absl::Status AllReduce(std::string_view name, const TensorView& x,
                          const AllReduceOptions& options, Done<> done);
@@ -36,15 +36,17 @@ class CollectiveCalls {
   void DropSlots() { lanes_.DropSlots(); }
 
  private:
-  // Checks the arguments and takes the name's turn. `x`, if given, becomes the round's input.
+  // Checks the arguments and takes the name's turn. `x`, if given, becomes the round's input, and
+  // `result`, which only an all-reduce has, its output.
   absl::StatusOr<Round> Begin(std::string_view call, std::string_view name,
                               std::optional<absl::Duration> timeout,
-                              const std::optional<ConstTensorView>& x);
+                              const std::optional<ConstTensorView>& x,
+                              const TensorView* result = nullptr);
 
   void Send(Round round, Session::OnAnswer on_answer);
 
   Session& session_;
-  SharedMemory& memory_;
+  Places& places_;
   Lanes lanes_;
 };
 

@@ -9,6 +9,7 @@
 #include "client/arguments.h"
 #include "gradkv/v1/gradkv.grpc.pb.h"
 #include "proto/channel.h"
+#include "tensor/status.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::client {
@@ -31,7 +32,8 @@ absl::StatusOr<absl::Duration> Hello(v1::Store::Stub& stub, const std::string& t
 
 absl::Status Refused(const Settings& settings, const absl::Status& refusal) {
   const std::string daemon = absl::StrCat("the daemon at ", settings.address.ToString());
-  if (!absl::IsUnauthenticated(refusal)) return Prefix(daemon + " refused this client", refusal);
+  if (!absl::IsUnauthenticated(refusal))
+    return WithContext(daemon + " refused this client", refusal);
   return absl::UnauthenticatedError(
       absl::StrCat(daemon, settings.token.empty() ? " needs a token" : " refused the token",
                    "; set GRADKV_TOKEN_FILE or token_file to a copy of the daemon's --token-file"));

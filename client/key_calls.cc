@@ -3,13 +3,18 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "client/arguments.h"
+#include "client/payload.h"
 #include "client/transfer.h"
 #include "proto/convert.h"
+#include "tensor/status.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::client {
@@ -27,7 +32,7 @@ absl::Status CheckCall(std::string_view call, KeyCalls::Keys keys, size_t tensor
   for (size_t i = 0; i < keys.size(); ++i) {
     absl::Status status = CheckTimeout(timeout);
     status.Update(check(i));
-    if (!status.ok()) return Prefix(Describe(call, keys[i].name), status);
+    if (!status.ok()) return WithContext(Describe(call, keys[i].name), status);
   }
   return absl::OkStatus();
 }
@@ -47,15 +52,34 @@ absl::Status CheckOutputFits(const ConstTensorView& x, const TensorView& out) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<KeyInfo>> ReadKeyInfos(const absl::StatusOr<Answer>& answer) {
-  GRADKV_RETURN_IF_ERROR(answer.status());
-  std::vector<KeyInfo> infos;
-  for (const v1::KeyInfo& wire : answer->reply.keys()) {
-    KeyInfo& info = infos.emplace_back(KeyInfo{.key = wire.key(), .round = wire.round()});
-    GRADKV_ASSIGN_OR_RETURN(info.tensor, FromProto(wire.tensor()));
-    GRADKV_ASSIGN_OR_RETURN(info.rule, FromProto(wire.rule(), info.tensor.dtype));
+absl::Status CheckInputFits(const ConstTensorView& x, const KeyFacts& key) {
+  if (key.is_table) return absl::InvalidArgumentError("the key is a table, so use PushRows");
+  if (x.spec == key.spec) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the key is ", key.spec.ToString(), ", but the tensor is ", x.spec.ToString()));
+}
+
+// A list that is empty stands for no tensors.
+absl::StatusOr<std::vector<Transfer>> PlanTransfers(Places& places, std::string_view call,
+                                                    KeyCalls::Keys keys, KeyCalls::Inputs xs,
+                                                    KeyCalls::Outputs outs, bool reads = true) {
+  std::vector<Transfer> transfers;
+  transfers.reserve(keys.size());
+  for (size_t i = 0; i < keys.size(); ++i) {
+    absl::StatusOr<Transfer> transfer = Transfer::Direct(
+        places, xs.empty() ? outs[i].spec : xs[i].spec, reads && !xs.empty() ? &xs[i] : nullptr,
+        outs.empty() ? nullptr : &outs[i]);
+    if (!transfer.ok()) return WithContext(Describe(call, keys[i].name), transfer.status());
+    transfers.push_back(*std::move(transfer));
   }
-  return infos;
+  return transfers;
+}
+
+UpdateRule RuleOf(const InitOptions& options, size_t keys) {
+  UpdateRule rule{options.reduce,    options.optimizer,   options.mode,
+                  options.staleness, options.compression, options.group};
+  if (rule.group && rule.group->size == 0) rule.group->size = static_cast<int64_t>(keys);
+  return rule;
 }
 
 v1::Request PullRequest(const std::string& key, const CallOptions& options) {
@@ -66,20 +90,29 @@ v1::Request PullRequest(const std::string& key, const CallOptions& options) {
 
 }  // namespace
 
+void SetPush(const Key& key, const PushOptions& options, v1::Push& push) {
+  push.set_key(key.name);
+  push.set_weight(options.weight);
+  push.set_priority(options.priority);
+  push.set_retry_id(options.retry_id);
+}
+
 absl::Status KeyCalls::Init(Keys keys, Inputs values, const InitOptions& options, Done<> done) {
-  const UpdateRule rule{options.reduce, options.optimizer};
+  const UpdateRule rule = RuleOf(options, keys.size());
   GRADKV_RETURN_IF_ERROR(CheckCall("init", keys, values.size(), options.timeout, [&](size_t i) {
     GRADKV_RETURN_IF_ERROR(CheckTensor(values[i].spec, values[i].data));
+    if (rule.group) GRADKV_RETURN_IF_ERROR(CheckUtf8("the group's name", rule.group->name));
     return rule.Validate(values[i].spec.dtype);
   }));
-  const std::vector<TurnPtr> turns = lanes_.Enter(keys);
+  GRADKV_ASSIGN_OR_RETURN(auto transfers, PlanTransfers(places_, "init", keys, values, {}));
+  const std::vector<TurnPtr> turns = space_.lanes().Enter(keys);
   const Done<> one_done = AfterAll(keys.size(), std::move(done));
   for (size_t i = 0; i < keys.size(); ++i) {
-    Round round{"init", turns[i], NewRequest(options.timeout),
-                Transfer(memory_, values[i].spec, values[i].data, nullptr)};
+    Round round{"init", turns[i], NewRequest(options.timeout), std::move(transfers[i]),
+                KeyFacts{values[i].spec, rule.mode}};
     round.request.mutable_init()->set_key(keys[i].name);
     *round.request.mutable_init()->mutable_rule() = ToProto(rule);
-    Send(std::move(round), one_done);
+    space_.Send(std::move(round), one_done);
   }
   return absl::OkStatus();
 }
@@ -95,67 +128,16 @@ absl::Status KeyCalls::Push(Keys keys, Inputs xs, std::optional<Outputs> outs,
     GRADKV_RETURN_IF_ERROR(CheckCall(call, keys, outs->size(), options.timeout,
                                      [&](size_t i) { return CheckOutputFits(xs[i], (*outs)[i]); }));
   }
-  GRADKV_ASSIGN_OR_RETURN(const std::vector<TurnPtr> turns,
-                          EnterExisting(call, keys, xs, /*deletes=*/false));
+  GRADKV_ASSIGN_OR_RETURN(auto transfers,
+                          PlanTransfers(places_, call, keys, xs, outs.value_or(Outputs()), reads));
+  const auto fits = [&](size_t i, const KeyFacts& key) { return CheckInputFits(xs[i], key); };
+  GRADKV_ASSIGN_OR_RETURN(const std::vector<TurnPtr> turns, space_.Enter(call, keys, fits));
   const Done<> one_done = AfterAll(keys.size(), std::move(done));
   for (size_t i = 0; i < keys.size(); ++i) {
-    Round round{call, turns[i], NewRequest(options.timeout),
-                Transfer(memory_, xs[i].spec, reads ? xs[i].data : nullptr,
-                         outs ? (*outs)[i].data : nullptr)};
-    v1::Push& push = outs ? *round.request.mutable_push_pull() : *round.request.mutable_push();
-    push.set_key(keys[i].name);
-    push.set_weight(options.weight);
-    Send(std::move(round), one_done);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status KeyCalls::Delete(Keys keys, const CallOptions& options, Done<> done) {
-  GRADKV_RETURN_IF_ERROR(CheckCall("delete", keys, keys.size(), options.timeout, NothingToCheck));
-  GRADKV_ASSIGN_OR_RETURN(const std::vector<TurnPtr> turns,
-                          EnterExisting("delete", keys, {}, /*deletes=*/true));
-  const Done<> one_done = AfterAll(keys.size(), std::move(done));
-  for (const TurnPtr& turn : turns) {
-    Round round{"delete", turn, NewRequest(options.timeout)};
-    round.request.mutable_delete_key()->set_key(turn->name);
-    Send(std::move(round), one_done);
-  }
-  return absl::OkStatus();
-}
-
-void KeyCalls::Send(Round round, const Done<>& done) {
-  SendRound(session_, memory_, lanes_, std::move(round),
-            [done](const absl::StatusOr<Answer>& answer) { done(answer.status()); });
-}
-
-absl::StatusOr<std::vector<TurnPtr>> KeyCalls::EnterExisting(std::string_view call, Keys keys,
-                                                             Inputs xs, bool deletes) {
-  std::vector<TurnPtr> turns = lanes_.Enter(keys, deletes);
-  absl::Status status = CheckAgainstKnown(call, keys, xs);
-  // Another rank may have made the key. Once known it stays, as its delete needs this worker too.
-  if (absl::IsNotFound(status)) {
-    const auto list = [this](Done<std::vector<KeyInfo>> done) { return List(std::move(done)); };
-    const absl::Status listed = Launch<std::vector<KeyInfo>>(nullptr, list).Wait().status();
-    status = listed.ok() ? CheckAgainstKnown(call, keys, xs)
-                         : Prefix(Describe(call, keys.front().name), listed);
-  }
-  if (status.ok()) return turns;
-  for (const TurnPtr& turn : turns) lanes_.Exit(*turn);
-  return status;
-}
-
-absl::Status KeyCalls::CheckAgainstKnown(std::string_view call, Keys keys, Inputs xs) const {
-  for (size_t i = 0; i < keys.size(); ++i) {
-    const std::optional<TensorSpec> spec = lanes_.Read(keys[i].name).spec;
-    if (!spec) {
-      return absl::NotFoundError(
-          absl::StrCat(Describe(call, keys[i].name), ": no such key; init it first"));
-    }
-    if (!xs.empty() && xs[i].spec != *spec) {
-      return absl::InvalidArgumentError(absl::StrCat(Describe(call, keys[i].name), ": the key is ",
-                                                     spec->ToString(), ", but the tensor is ",
-                                                     xs[i].spec.ToString()));
-    }
+    Round round{call, turns[i], NewRequest(options.timeout), std::move(transfers[i])};
+    SetPush(keys[i], options,
+            outs ? *round.request.mutable_push_pull() : *round.request.mutable_push());
+    space_.Send(std::move(round), one_done);
   }
   return absl::OkStatus();
 }
@@ -164,52 +146,63 @@ absl::Status KeyCalls::Pull(Keys keys, Outputs outs, const CallOptions& options,
   GRADKV_RETURN_IF_ERROR(CheckCall("pull", keys, outs.size(), options.timeout, [&](size_t i) {
     return CheckTensor(outs[i].spec, outs[i].data);
   }));
+  GRADKV_ASSIGN_OR_RETURN(auto transfers, PlanTransfers(places_, "pull", keys, {}, outs));
   const Done<> one_done = AfterAll(keys.size(), std::move(done));
-  for (size_t i = 0; i < keys.size(); ++i) SendPull(keys[i].name, outs[i], options, one_done);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    space_.SendRead("pull", keys[i].name, PullRequest(keys[i].name, options),
+                    std::move(transfers[i]), one_done);
+  }
   return absl::OkStatus();
-}
-
-// A pull that cannot borrow the key's slot gets its result in a segment that the daemon makes.
-void KeyCalls::SendPull(const std::string& key, const TensorView& out, const CallOptions& options,
-                        const Done<>& done) {
-  Transfer transfer(memory_, out.spec, nullptr, out.data);
-  Lanes::PullTicket ticket = lanes_.BeginPull(key, transfer.copies() ? transfer.bytes() : 0);
-  v1::Request request = PullRequest(key, options);
-  transfer.Load(ticket.slot.get(), request);
-  const std::string what = Describe("pull", key, ticket.round);
-  session_.Send(std::move(request), what,
-                [this, key, what, done, transfer = std::move(transfer),
-                 slot = std::move(ticket.slot)](const absl::StatusOr<Answer>& answer) {
-                  const absl::Status status =
-                      answer.ok() ? Prefix(what, transfer.Unload(slot.get(), *answer))
-                                  : answer.status();
-                  if (slot != nullptr) lanes_.ReturnSlot(key);
-                  done(status);
-                });
 }
 
 absl::Status KeyCalls::Pull(const Key& key, const CallOptions& options, Done<Tensor> done) {
   GRADKV_RETURN_IF_ERROR(CheckCall("pull", {&key, 1}, 1, options.timeout, NothingToCheck));
-  session_.Send(PullRequest(key.name, options),
-                Describe("pull", key.name, lanes_.BeginPull(key.name, 0).round),
-                [done = std::move(done)](const absl::StatusOr<Answer>& answer) {
-                  done(answer.ok() ? TakeTensor(*answer) : answer.status());
-                });
+  space_.SendRead("pull", key.name, PullRequest(key.name, options),
+                  [done = std::move(done)](const auto& answer) { done(TakeTensor(answer)); });
   return absl::OkStatus();
 }
 
-absl::Status KeyCalls::List(Done<std::vector<KeyInfo>> done) {
-  v1::Request request;
-  request.mutable_list_keys();
-  // The lanes learn on the stream's thread, and so in order with the answers to deletes.
-  session_.Send(std::move(request), "keys",
-                [this, done = std::move(done)](const absl::StatusOr<Answer>& answer) {
-                  absl::StatusOr<std::vector<KeyInfo>> infos = ReadKeyInfos(answer);
-                  if (infos.ok()) {
-                    for (const KeyInfo& key : *infos) lanes_.Learn(key.key, key.tensor, key.round);
-                  }
-                  done(std::move(infos));
-                });
+absl::Status KeyCalls::Delete(Keys keys, const CallOptions& options, Done<> done) {
+  GRADKV_RETURN_IF_ERROR(CheckCall("delete", keys, keys.size(), options.timeout, NothingToCheck));
+  const auto fits = [](size_t, const KeyFacts&) { return absl::OkStatus(); };
+  GRADKV_ASSIGN_OR_RETURN(const std::vector<TurnPtr> turns,
+                          space_.Enter("delete", keys, fits, /*deletes=*/true));
+  const Done<> one_done = AfterAll(keys.size(), std::move(done));
+  for (const TurnPtr& turn : turns) {
+    Round round{"delete", turn, NewRequest(options.timeout)};
+    round.request.mutable_delete_key()->set_key(turn->name);
+    space_.Send(std::move(round), one_done);
+  }
+  return absl::OkStatus();
+}
+
+// It takes no turn: a push in flight may be waiting for this thread's push of another key.
+absl::Status KeyCalls::SetOptimizer(Keys keys, const Optimizer& optimizer, Done<> done) {
+  constexpr std::string_view kCall = "set_optimizer";
+  GRADKV_RETURN_IF_ERROR(CheckKeys(kCall, keys));
+  GRADKV_RETURN_IF_ERROR(space_.Check(kCall, keys, [&](size_t, const KeyFacts& key) {
+    return optimizer.Validate(key.spec.dtype);
+  }));
+  const Done<> one_done = AfterAll(keys.size(), std::move(done));
+  for (const Key& key : keys) {
+    v1::Request request;
+    request.mutable_set_optimizer()->set_key(key.name);
+    *request.mutable_set_optimizer()->mutable_optimizer() = ToProto(optimizer);
+    session_.Send(std::move(request), Describe(kCall, key.name),
+                  [one_done](const auto& answer) { one_done(answer.status()); });
+  }
+  return absl::OkStatus();
+}
+
+absl::Status KeyCalls::Snapshot(Keys keys, const SnapshotOptions& options, Done<KeySnapshot> done) {
+  GRADKV_RETURN_IF_ERROR(CheckKeys("snapshot", keys));
+  GRADKV_RETURN_IF_ERROR(WithContext("snapshot", CheckTimeout(options.timeout)));
+  v1::Request request = NewRequest(options.timeout);
+  v1::Snapshot& call = *request.mutable_snapshot();
+  for (const Key& key : keys) call.add_keys(key.name);
+  if (options.newer_than) call.set_newer_than(*options.newer_than);
+  session_.Send(std::move(request), "snapshot",
+                [done = std::move(done)](const auto& answer) { done(TakeSnapshot(answer)); });
   return absl::OkStatus();
 }
 

@@ -3,28 +3,26 @@
 
 #include <optional>
 #include <span>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "absl/status/status.h"
-#include "client/client.h"
-#include "client/lanes.h"
+#include "client/key_space.h"
+#include "client/options.h"
 #include "client/outcome.h"
-#include "client/round.h"
+#include "client/places.h"
+#include "client/results.h"
 #include "client/session.h"
-#include "client/shared_memory.h"
 
 namespace gradkv::client {
 
-// The calls of Client on keys. Thread-safe. Must outlive the session's Close.
+// The calls of Client on dense keys, and those that tables share with them. Thread-safe.
 class KeyCalls {
  public:
-  using Keys = std::span<const Key>;
+  using Keys = KeySpace::Keys;
   using Inputs = std::span<const ConstTensorView>;
   using Outputs = std::span<const TensorView>;
 
-  KeyCalls(Session& session, SharedMemory& memory) : session_(session), memory_(memory) {}
+  KeyCalls(Session& session, Places& places, KeySpace& space)
+      : session_(session), places_(places), space_(space) {}
 
   absl::Status Init(Keys keys, Inputs values, const InitOptions& options, Done<> done);
 
@@ -35,24 +33,17 @@ class KeyCalls {
   absl::Status Pull(Keys keys, Outputs outs, const CallOptions& options, Done<> done);
   absl::Status Pull(const Key& key, const CallOptions& options, Done<Tensor> done);
   absl::Status Delete(Keys keys, const CallOptions& options, Done<> done);
-  absl::Status List(Done<std::vector<KeyInfo>> done);
-
-  void DropSlots() { lanes_.DropSlots(); }
+  absl::Status SetOptimizer(Keys keys, const Optimizer& optimizer, Done<> done);
+  absl::Status Snapshot(Keys keys, const SnapshotOptions& options, Done<KeySnapshot> done);
 
  private:
-  // Takes the keys' turns if they all exist, and have the specs of `xs` unless that is empty.
-  absl::StatusOr<std::vector<TurnPtr>> EnterExisting(std::string_view call, Keys keys, Inputs xs,
-                                                     bool deletes);
-  absl::Status CheckAgainstKnown(std::string_view call, Keys keys, Inputs xs) const;
-
-  void Send(Round round, const Done<>& done);
-  void SendPull(const std::string& key, const TensorView& out, const CallOptions& options,
-                const Done<>& done);
-
   Session& session_;
-  SharedMemory& memory_;
-  Lanes lanes_;
+  Places& places_;
+  KeySpace& space_;
 };
+
+// Fills in what all kinds of push have in common.
+void SetPush(const Key& key, const PushOptions& options, v1::Push& push);
 
 }  // namespace gradkv::client
 

@@ -6,6 +6,16 @@
 
 namespace gradkv::client {
 
+SlotPtr KeptSlots::Find(const SharedMemory& memory, size_t bytes) const {
+  const SlotPtr& slot = memory.on_gpu() ? on_gpu_ : on_host_;
+  return slot != nullptr && slot->memory == &memory && slot->range.size >= bytes ? slot : nullptr;
+}
+
+void KeptSlots::Keep(SlotPtr slot) {
+  SlotPtr& kept = slot->memory->on_gpu() ? on_gpu_ : on_host_;
+  kept = std::move(slot);
+}
+
 bool Lanes::IsFree(const std::string& name) const {
   const auto lane = lanes_.find(name);
   return lane == lanes_.end() || (lane->second.turn == nullptr && !lane->second.slot_lent);
@@ -37,14 +47,13 @@ std::vector<TurnPtr> Lanes::Enter(std::span<const Key> names, bool deletes) {
   return turns;
 }
 
-void Lanes::Exit(const Turn& turn, std::optional<Record> record) {
+void Lanes::Exit(const Turn& turn, absl::FunctionRef<void(Record&)> change) {
   const absl::MutexLock lock(mutex_);
   const auto entry = lanes_.find(turn.name);
   Lane& lane = entry->second;
-  // The old slot is freed here, so its release is sent before the next turn can allocate.
-  if (record) lane.record = *std::move(record);
+  change(lane.record);
   lane.turn = nullptr;
-  if (lane.record.round == 0 && !lane.record.spec) lanes_.erase(entry);
+  if (lane.record.round == 0 && !lane.record.key) lanes_.erase(entry);
 }
 
 Lanes::Record Lanes::Read(const std::string& name) const {
@@ -53,25 +62,25 @@ Lanes::Record Lanes::Read(const std::string& name) const {
   return lane == lanes_.end() ? Record{} : lane->second.record;
 }
 
-void Lanes::Learn(const std::string& name, const TensorSpec& spec, uint64_t round) {
+void Lanes::Learn(const KeyInfo& info) {
   const absl::MutexLock lock(mutex_);
-  Record& record = lanes_[name].record;
-  if (!record.spec) record = {.round = round, .spec = spec};
+  Record& record = lanes_[info.key].record;
+  record.round = info.round;
+  record.key = {info.tensor, info.rule.mode, info.table.has_value()};
 }
 
-Lanes::PullTicket Lanes::BeginPull(const std::string& name, size_t slot_bytes) {
+Lanes::PullTicket Lanes::BeginPull(const std::string& name, const SharedMemory* memory,
+                                   size_t bytes) {
   const auto ready = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !IsBeingDeleted(name); };
   const Waiting waiting;
   const absl::MutexLock lock(mutex_, absl::Condition(&ready));
   const auto entry = lanes_.find(name);
   if (entry == lanes_.end()) return {};
   Lane& lane = entry->second;
-  const Record& record = lane.record;
-  PullTicket ticket{.round = record.round + (lane.turn != nullptr ? 1 : 0)};
-  if (slot_bytes > 0 && record.slot != nullptr && record.slot->range.size >= slot_bytes &&
-      !lane.slot_lent && (lane.turn == nullptr || lane.turn->pushed)) {
-    lane.slot_lent = true;
-    ticket.slot = record.slot;
+  PullTicket ticket{.round = lane.record.RoundAfter(lane.turn != nullptr ? 1 : 0)};
+  if (memory != nullptr && !lane.slot_lent && (lane.turn == nullptr || lane.turn->pushed)) {
+    ticket.slot = lane.record.slots.Find(*memory, bytes);
+    lane.slot_lent = ticket.slot != nullptr;
   }
   return ticket;
 }
@@ -81,9 +90,15 @@ void Lanes::ReturnSlot(const std::string& name) {
   lanes_.at(name).slot_lent = false;
 }
 
+void Lanes::OfferSlot(const std::string& name, const SlotPtr& slot) {
+  const absl::MutexLock lock(mutex_);
+  KeptSlots& kept = lanes_[name].record.slots;
+  if (kept.Find(*slot->memory, slot->range.size) == nullptr) kept.Keep(slot);
+}
+
 void Lanes::DropSlots() {
   const absl::MutexLock lock(mutex_);
-  for (auto& [name, lane] : lanes_) lane.record.slot = nullptr;
+  for (auto& [name, lane] : lanes_) lane.record.slots = {};
 }
 
 }  // namespace gradkv::client

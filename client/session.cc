@@ -10,6 +10,7 @@
 #include "absl/time/clock.h"
 #include "client/arguments.h"
 #include "proto/convert.h"
+#include "tensor/status.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::client {
@@ -84,7 +85,7 @@ Session::Session(const Settings& settings, Greeting greeting,
 void Session::Send(v1::Request request, std::string what, OnAnswer on_answer) {
   absl::ReleasableMutexLock lock(mutex_);
   if (!refusal_.ok()) {
-    const absl::Status refusal = Prefix(what, refusal_);
+    const absl::Status refusal = WithContext(what, refusal_);
     lock.Release();
     std::move(on_answer)(refusal);
     return;
@@ -123,7 +124,7 @@ absl::StatusOr<Answer> Session::Call(v1::Request request, std::string what) {
 
 absl::Status Session::CheckOpen(std::string_view what) {
   const absl::MutexLock lock(mutex_);
-  return Prefix(what, refusal_);
+  return WithContext(what, refusal_);
 }
 
 absl::Status Session::Close() {
@@ -146,8 +147,9 @@ void Session::OnReply(v1::Reply frame) {
   if (incomplete_->more()) return;
   Answer answer{.reply = std::move(*incomplete_)};
   incomplete_.reset();
-  if (answer.reply.has_segment() && has_shared_memory_) {
-    answer.segment = descriptors_->Map(answer.reply.segment().id(), answer.reply.segment().size());
+  const v1::Segment& segment = answer.reply.segment();
+  if (answer.reply.has_segment() && segment.ipc_handle().empty() && has_shared_memory_) {
+    answer.segment = descriptors_->Map(segment.id(), segment.size());
   }
 
   absl::ReleasableMutexLock lock(mutex_);
@@ -167,7 +169,7 @@ void Session::OnEnd(const std::string& cause) {
   refusal_.Update(lost);
   absl::btree_map<uint64_t, Pending> calls = std::exchange(pending_, {});
   lock.Release();
-  for (auto& [id, call] : calls) std::move(call.on_answer)(Prefix(call.what, lost));
+  for (auto& [id, call] : calls) std::move(call.on_answer)(WithContext(call.what, lost));
 }
 
 }  // namespace gradkv::client

@@ -25,7 +25,7 @@ namespace gradkv::client {
 // A reply with its parts joined.
 struct Answer {
   v1::Reply reply;
-  absl::StatusOr<Buffer> segment = Buffer();  // The mapping of reply.segment(), if it has one.
+  absl::StatusOr<Buffer> segment = Buffer();  // The mapping of a host reply.segment().
 };
 
 // A request with nothing but its timeout, which CheckTimeout has passed.
@@ -40,6 +40,9 @@ class Session {
   static absl::StatusOr<std::shared_ptr<Session>> Open(const Settings& settings);
 
   bool has_shared_memory() const { return has_shared_memory_; }
+
+  // While this is held, also after Close, the daemon keeps the session's device memory and events.
+  std::shared_ptr<const void> Tether() const { return tether_.lock(); }
 
   // Never blocks. `on_answer` runs once, on the stream's thread or before Send returns, and must
   // not wait for another call. `what` begins the error if the daemon cannot give one.
@@ -69,7 +72,8 @@ class Session {
 
   const std::string loss_;  // "rank 5 lost its daemon at ..."
   const bool has_shared_memory_;
-  std::unique_ptr<DescriptorSocket> descriptors_;
+  std::shared_ptr<DescriptorSocket> descriptors_;
+  const std::weak_ptr<const void> tether_ = descriptors_;
   std::optional<v1::Reply> incomplete_;  // For the stream's thread alone.
 
   absl::once_flag close_once_;

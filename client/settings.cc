@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/arguments.h"
+#include "tensor/status.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::client {
@@ -124,7 +125,7 @@ absl::StatusOr<Settings> Settings::Resolve(const ConnectOptions& options) {
   }
   settings.job = OptionOrVariable(options.job, "GRADKV_JOB");
   if (settings.job.empty()) settings.job = "default";
-  GRADKV_RETURN_IF_ERROR(Prefix(Describe("join", settings.job), CheckName(settings.job)));
+  GRADKV_RETURN_IF_ERROR(WithContext(Describe("join", settings.job), CheckName(settings.job)));
   GRADKV_RETURN_IF_ERROR(ResolveRanks(options, settings));
   GRADKV_ASSIGN_OR_RETURN(settings.timeout, ResolveTimeout(options.timeout));
   return settings;

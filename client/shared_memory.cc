@@ -1,10 +1,7 @@
 #include "client/shared_memory.h"
 
-#include <algorithm>
-#include <cstdlib>
 #include <iterator>
 
-#include "absl/strings/str_cat.h"
 #include "client/fork.h"
 #include "tensor/status_macros.h"
 
@@ -13,20 +10,15 @@ namespace {
 
 constexpr size_t kLargestInline = 4096;
 
-uintptr_t AddressOf(const std::byte* data) { return reinterpret_cast<uintptr_t>(data); }
+// CUDA shares device memory in blocks of this size, so a smaller slab would save nothing.
+constexpr size_t kGpuBlock = size_t{2} << 20;
 
-absl::StatusOr<Buffer> AllocateOnHeap(size_t bytes) {
-  auto* data = static_cast<std::byte*>(std::calloc(std::max<size_t>(bytes, 1), 1));
-  if (data == nullptr) {
-    return absl::ResourceExhaustedError(absl::StrCat("no memory for ", bytes, " bytes"));
-  }
-  return Buffer(std::shared_ptr<std::byte[]>(data, std::free), bytes);
-}
+uintptr_t AddressOf(const std::byte* data) { return reinterpret_cast<uintptr_t>(data); }
 
 }  // namespace
 
 bool SharedMemory::UsesSlot(size_t bytes) const {
-  return session_->has_shared_memory() && bytes > kLargestInline;
+  return on_gpu() || (session_->has_shared_memory() && bytes > kLargestInline);
 }
 
 absl::StatusOr<SlotPtr> SharedMemory::TakeSlot(size_t bytes) {
@@ -36,10 +28,11 @@ absl::StatusOr<SlotPtr> SharedMemory::TakeSlot(size_t bytes) {
     if (const std::optional<SharedRange> range = slots_.Take(bytes)) return MakeSlot(*range);
     size = slots_.NextSegmentSize(bytes);
   }
-  absl::StatusOr<Segment> slab = Allocate(size);
+  if (on_gpu()) size = (size + kGpuBlock - 1) / kGpuBlock * kGpuBlock;
+  absl::StatusOr<Segment> slab = Allocate(size, Gpu::User::kClient);
   if (absl::IsResourceExhausted(slab.status()) && size > SlotAllocator::SlotSize(bytes)) {
     size = SlotAllocator::SlotSize(bytes);
-    slab = Allocate(size);
+    slab = Allocate(size, Gpu::User::kClient);
   }
   GRADKV_RETURN_IF_ERROR(slab.status());
   const absl::MutexLock lock(mutex_);
@@ -48,7 +41,7 @@ absl::StatusOr<SlotPtr> SharedMemory::TakeSlot(size_t bytes) {
 }
 
 SlotPtr SharedMemory::MakeSlot(SharedRange range) {
-  return {new Slot{range, slabs_.at(range.segment).data() + range.offset},
+  return {new Slot{range, slabs_.at(range.segment).data() + range.offset, this},
           [self = shared_from_this()](const Slot* slot) {
             self->FreeSlot(slot->range);
             delete slot;
@@ -58,29 +51,34 @@ SlotPtr SharedMemory::MakeSlot(SharedRange range) {
 void SharedMemory::FreeSlot(SharedRange range) {
   absl::ReleasableMutexLock lock(mutex_);
   if (!slots_.Free(range)) return;
-  const auto unmapped_outside_the_lock = slabs_.extract(range.segment);
+  Segment slab{range.segment, std::move(slabs_.extract(range.segment).mapped())};
   lock.Release();
-  Release(range.segment);
+  Release(std::move(slab));
 }
 
 absl::StatusOr<Buffer> SharedMemory::AllocateForCaller(size_t bytes) {
-  if (!session_->has_shared_memory() || bytes == 0) return AllocateOnHeap(bytes);
-  GRADKV_ASSIGN_OR_RETURN(const Segment segment, Allocate(bytes));
-  const auto free = [weak = weak_from_this(), segment](std::byte*) {
+  GRADKV_ASSIGN_OR_RETURN(Segment segment, Allocate(bytes, Gpu::User::kCaller));
+  std::byte* data = segment.mapping.data();
+  const std::optional<int> gpu = segment.mapping.gpu();
+  {
+    const absl::MutexLock lock(mutex_);
+    callers_[AddressOf(data)] = {segment.id, 0, bytes};
+  }
+  auto free = [weak = weak_from_this(), segment = std::move(segment)](std::byte*) mutable {
     if (!CheckNotForked().ok()) return;
-    if (const std::shared_ptr<SharedMemory> self = weak.lock()) self->FreeForCaller(segment);
+    if (const std::shared_ptr<SharedMemory> self = weak.lock()) {
+      self->FreeForCaller(std::move(segment));
+    }
   };
-  const absl::MutexLock lock(mutex_);
-  callers_[AddressOf(segment.mapping.data())] = {segment.id, 0, bytes};
-  return Buffer(std::shared_ptr<std::byte[]>(segment.mapping.data(), free), bytes);
+  return Buffer(std::shared_ptr<std::byte[]>(data, std::move(free)), bytes, gpu);
 }
 
-void SharedMemory::FreeForCaller(const Segment& segment) {
+void SharedMemory::FreeForCaller(Segment segment) {
   {
     const absl::MutexLock lock(mutex_);
     callers_.erase(AddressOf(segment.mapping.data()));
   }
-  Release(segment.id);
+  Release(std::move(segment));
 }
 
 std::optional<SharedRange> SharedMemory::Find(const std::byte* data, const TensorSpec& spec) const {
@@ -95,21 +93,29 @@ std::optional<SharedRange> SharedMemory::Find(const std::byte* data, const Tenso
   return SharedRange{whole.segment, offset, spec.bytes()};
 }
 
-absl::StatusOr<SharedMemory::Segment> SharedMemory::Allocate(size_t size) {
+absl::StatusOr<SharedMemory::Segment> SharedMemory::Allocate(size_t size, Gpu::User user) {
+  Gpu::Tether tether = session_->Tether();
   v1::Request request;
   request.mutable_allocate()->set_size(size);
+  if (on_gpu()) request.mutable_allocate()->set_gpu(gpu_->uuid());
   GRADKV_ASSIGN_OR_RETURN(const Answer answer, session_->Call(std::move(request), "allocate"));
-  const uint64_t id = answer.reply.segment().id();
-  if (answer.segment.ok() && answer.segment->size() >= size) return Segment{id, *answer.segment};
-  Release(id);
-  GRADKV_RETURN_IF_ERROR(answer.segment.status());
-  return absl::InternalError("the daemon gave less shared memory than was asked for");
+  const v1::Segment& made = answer.reply.segment();
+  absl::StatusOr<Buffer> mapping =
+      on_gpu() ? gpu_->OpenMemory(made.ipc_handle(), made.size(), user, std::move(tether))
+               : answer.segment;
+  if (mapping.ok() && mapping->size() < size) {
+    mapping = absl::InternalError("the daemon gave less shared memory than was asked for");
+  }
+  if (mapping.ok()) return Segment{made.id(), *std::move(mapping)};
+  Release({made.id()});
+  return mapping.status();
 }
 
 // This fails only when the session is over, which frees the segment too.
-void SharedMemory::Release(uint64_t segment) {
+void SharedMemory::Release(Segment segment) {
+  segment.mapping = Buffer();  // CUDA wants a handle closed before its memory is freed.
   v1::Request request;
-  request.mutable_release()->set_segment(segment);
+  request.mutable_release()->set_segment(segment.id);
   session_->Send(std::move(request), "release", [](const absl::StatusOr<Answer>&) {});
 }
 

@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "client/gpu/gpu.h"
 #include "client/session.h"
 #include "client/slot_allocator.h"
 #include "tensor/buffer.h"
@@ -22,22 +23,28 @@ namespace gradkv::client {
 // Bytes that the daemon maps too.
 using SharedRange = SlotAllocator::Range;
 
+class SharedMemory;
+
 // Where an ordinary array is copied for the daemon to read, or a result waits to be copied out.
 struct Slot {
   SharedRange range;
   std::byte* data = nullptr;
+  const SharedMemory* memory = nullptr;
 };
 using SlotPtr = std::shared_ptr<const Slot>;  // The slot is freed with the last one.
 
-// The segments of one session. Thread-safe.
+// The segments of one session on the host, or on one GPU. Thread-safe.
 class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
  public:
-  explicit SharedMemory(std::shared_ptr<Session> session) : session_(std::move(session)) {}
+  explicit SharedMemory(std::shared_ptr<Session> session, std::shared_ptr<Gpu> gpu = nullptr)
+      : session_(std::move(session)), gpu_(std::move(gpu)) {}
 
-  // False over TCP, and for a tensor so small that it is better sent in its request.
+  bool on_gpu() const { return gpu_ != nullptr; }
+
+  // False over TCP, and on the host for a tensor so small that it is better sent in its request.
   bool UsesSlot(size_t bytes) const;
 
-  // These two may wait for the daemon.
+  // These two may wait for the daemon. `bytes` is above 0.
   absl::StatusOr<SlotPtr> TakeSlot(size_t bytes);
   absl::StatusOr<Buffer> AllocateForCaller(size_t bytes);  // Zeroed. May outlive this object.
 
@@ -50,13 +57,14 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
     Buffer mapping;
   };
 
-  absl::StatusOr<Segment> Allocate(size_t size);
-  void Release(uint64_t segment);
+  absl::StatusOr<Segment> Allocate(size_t size, Gpu::User user);
+  void Release(Segment segment);
   SlotPtr MakeSlot(SharedRange range) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FreeSlot(SharedRange range);
-  void FreeForCaller(const Segment& segment);
+  void FreeForCaller(Segment segment);
 
   const std::shared_ptr<Session> session_;
+  const std::shared_ptr<Gpu> gpu_;
 
   mutable absl::Mutex mutex_;
   SlotAllocator slots_ ABSL_GUARDED_BY(mutex_);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/payload.h"
 #include "proto/convert.h"
 #include "tensor/status_macros.h"
 
@@ -15,99 +16,140 @@ void SetRange(const SharedRange& range, v1::SharedRange& wire) {
   wire.set_offset(range.offset);
 }
 
-absl::Status CheckOneTensor(const v1::Reply& reply) {
-  if (reply.tensors_size() == 1) return absl::OkStatus();
-  return absl::InternalError(
-      absl::StrCat("the daemon returned ", reply.tensors_size(), " tensors instead of one"));
-}
-
-// Whether the reply's segment, or else its data, reaches to `end`.
-absl::Status CheckPayload(const Answer& answer, size_t end) {
-  GRADKV_RETURN_IF_ERROR(answer.segment.status());
-  const v1::Reply& reply = answer.reply;
-  const size_t size = reply.has_segment() ? answer.segment->size() : reply.data().size();
-  if (end <= size) return absl::OkStatus();
-  return absl::InternalError(absl::StrCat("the daemon returned ", size, " bytes of ", end));
-}
-
-void CopyPayload(const Answer& answer, size_t offset, size_t bytes, std::byte* to) {
-  if (answer.reply.has_segment()) {
-    std::memcpy(to, answer.segment->data() + offset, bytes);
-  } else {
-    CopyCord(answer.reply.data().Subcord(offset, bytes), to);
-  }
+// Null for the host.
+absl::StatusOr<const Places::OnGpu*> PlaceOf(Places& places, const ConstTensorView& tensor) {
+  if (!tensor.stream) return nullptr;
+  GRADKV_ASSIGN_OR_RETURN(const int ordinal, Gpu::Holding(tensor.data));
+  return places.Use(ordinal);
 }
 
 }  // namespace
 
-Transfer::Transfer(const SharedMemory& memory, const TensorSpec& spec, const std::byte* input,
-                   std::byte* output)
-    : spec_(spec) {
-  if (spec.bytes() == 0) return;
-  shared_input_ = memory.Find(input, spec);
-  shared_output_ = memory.Find(output, spec);
-  if (!shared_input_) input_ = input;
-  if (!shared_output_) output_ = output;
+absl::StatusOr<Transfer> Transfer::Locate(Places& places, const TensorSpec& spec,
+                                          std::span<const ConstTensorView> inputs,
+                                          const TensorView* output) {
+  Transfer transfer;
+  transfer.spec_ = spec;
+  transfer.memory_ = &places.host();
+  for (const ConstTensorView& input : inputs) {
+    if (input.spec.bytes() == 0) continue;
+    GRADKV_ASSIGN_OR_RETURN(const Places::OnGpu* place, PlaceOf(places, input));
+    transfer.inputs_.push_back({input, place});
+    transfer.bytes_ += input.spec.bytes();
+  }
+  if (output != nullptr && output->spec.bytes() > 0) {
+    GRADKV_ASSIGN_OR_RETURN(const Places::OnGpu* place, PlaceOf(places, *output));
+    transfer.output_ = {*output, place};
+  }
+  return transfer;
 }
 
-void Transfer::Load(const Slot* slot, v1::Request& request) const {
-  if (!spec_) return;
+absl::StatusOr<Transfer> Transfer::Direct(Places& places, const TensorSpec& spec,
+                                          const ConstTensorView* input, const TensorView* output) {
+  GRADKV_ASSIGN_OR_RETURN(Transfer transfer,
+                          Locate(places, spec, {input, input != nullptr ? 1U : 0U}, output));
+  transfer.bytes_ = spec.bytes();
+  transfer.output_uses_slot_ = true;
+  transfer.StayOnGpuIfPossible();
+  transfer.ReferToSharedInput();
+  if (transfer.output_) transfer.shared_output_ = transfer.memory_->Find(output->data, spec);
+  if (transfer.shared_output_) transfer.output_.reset();
+  return transfer;
+}
+
+absl::StatusOr<Transfer> Transfer::ViaHost(Places& places, const TensorSpec& spec,
+                                           std::span<const ConstTensorView> inputs,
+                                           const TensorView* output) {
+  GRADKV_ASSIGN_OR_RETURN(Transfer transfer, Locate(places, spec, inputs, output));
+  transfer.ReferToSharedInput();
+  return transfer;
+}
+
+void Transfer::StayOnGpuIfPossible() {
+  if (!copies()) return;
+  const Places::OnGpu* place = output_ ? output_->place : inputs_[0].place;
+  if (place == nullptr || place->link == nullptr) return;
+  if (!inputs_.empty() && inputs_[0].place != place) return;
+  link_ = place->link.get();
+  memory_ = &link_->memory();
+  output_stream_ = output_ ? *output_->stream : *inputs_[0].stream;
+  input_stream_ = inputs_.empty() ? output_stream_ : *inputs_[0].stream;
+}
+
+void Transfer::ReferToSharedInput() {
+  if (inputs_.size() == 1) shared_input_ = memory_->Find(inputs_[0].data, inputs_[0].spec);
+  if (shared_input_) inputs_.clear();
+}
+
+absl::Status Transfer::Load(const Slot* slot, v1::Request& request) {
+  if (!spec_) return absl::OkStatus();
   *request.mutable_tensor() = ToProto(*spec_);
-  if (shared_input_) {
-    SetRange(*shared_input_, *request.mutable_input());
-  } else if (input_ != nullptr && slot != nullptr) {
-    std::memcpy(slot->data, input_, bytes());
-    SetRange(slot->range, *request.mutable_input());
-  } else if (input_ != nullptr) {
-    const Buffer copy = Buffer::Allocate(bytes());
-    std::memcpy(copy.data(), input_, bytes());
-    request.set_data(copy.Lend());
-  }
-  if (shared_output_) {
-    SetRange(*shared_output_, *request.mutable_output());
-  } else if (output_ != nullptr && slot != nullptr) {
+  if (shared_input_) SetRange(*shared_input_, *request.mutable_input());
+  if (shared_output_) SetRange(*shared_output_, *request.mutable_output());
+  if (slot != nullptr && !inputs_.empty()) SetRange(slot->range, *request.mutable_input());
+  if (slot != nullptr && output_ && output_uses_slot_) {
     SetRange(slot->range, *request.mutable_output());
   }
+  return on_gpu() ? LoadOnGpu(slot, request) : LoadOnHost(slot, request);
 }
 
-absl::Status Transfer::Unload(const Slot* slot, const Answer& answer) const {
-  if (!spec_ || output_ == nullptr) return absl::OkStatus();
-  GRADKV_RETURN_IF_ERROR(CheckOneTensor(answer.reply));
-  GRADKV_ASSIGN_OR_RETURN(const TensorSpec spec, FromProto(answer.reply.tensors(0)));
-  if (spec != *spec_) {
-    return absl::InternalError(
-        absl::StrCat("the daemon returned ", spec.ToString(), " for ", spec_->ToString()));
+// The daemon begins when the event is reached, so by its reply the caller's earlier work is done.
+absl::Status Transfer::LoadOnGpu(const Slot* slot, v1::Request& request) {
+  const Gpu& gpu = link_->gpu();
+  GRADKV_ASSIGN_OR_RETURN(event_, link_->TakeEvent());
+  request.set_after_event(event_->id);
+  if (output_stream_ != input_stream_) {
+    GRADKV_RETURN_IF_ERROR(gpu.QueueRecord(event_->event, output_stream_));
+    GRADKV_RETURN_IF_ERROR(gpu.QueueWait(event_->event, input_stream_));
   }
-  if (slot != nullptr) {
-    std::memcpy(output_, slot->data, bytes());
-  } else {
-    GRADKV_RETURN_IF_ERROR(CheckPayload(answer, bytes()));
-    CopyPayload(answer, 0, bytes(), output_);
+  if (!inputs_.empty()) {
+    GRADKV_RETURN_IF_ERROR(gpu.QueueCopy(slot->data, inputs_[0].data, bytes_, input_stream_));
   }
+  return gpu.QueueRecord(event_->event, input_stream_);
+}
+
+absl::Status Transfer::LoadOnHost(const Slot* slot, v1::Request& request) const {
+  if (output_ && output_->place != nullptr) {
+    GRADKV_RETURN_IF_ERROR(output_->place->gpu->Await(*output_->stream));
+  }
+  if (inputs_.empty()) return absl::OkStatus();
+  const Buffer message = slot != nullptr ? Buffer() : Buffer::Allocate(bytes_);
+  std::byte* to = slot != nullptr ? slot->data : message.data();
+  for (const End<ConstTensorView>& input : inputs_) {
+    const size_t size = input.spec.bytes();
+    if (input.place == nullptr) {
+      std::memcpy(to, input.data, size);
+    } else {
+      GRADKV_RETURN_IF_ERROR(input.place->gpu->CopyToHost(to, input.data, size, *input.stream));
+    }
+    to += size;
+  }
+  if (slot == nullptr) request.set_data(message.Lend());
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Tensor>> TakeTensors(const Answer& answer) {
-  std::vector<Tensor> tensors;
-  size_t offset = 0;
-  for (const v1::TensorSpec& wire : answer.reply.tensors()) {
-    GRADKV_ASSIGN_OR_RETURN(const TensorSpec spec, FromProto(wire));
-    const size_t bytes = spec.bytes();
-    GRADKV_RETURN_IF_ERROR(CheckPayload(answer, offset + bytes));
-    if (answer.reply.has_segment() && offset % ElementSize(spec.dtype) == 0) {
-      tensors.emplace_back(spec, answer.segment->Slice(offset, bytes));
-    } else {
-      CopyPayload(answer, offset, bytes, tensors.emplace_back(spec).data());
-    }
-    offset += bytes;
-  }
-  return tensors;
+absl::Status Transfer::Unload(const Slot* slot, const absl::StatusOr<Answer>& answer) {
+  const SharedEventPtr event = std::move(event_);
+  if (answer.ok()) return output_ ? FillOutput(slot, *answer) : absl::OkStatus();
+  // A call may fail before its event, with the copy into the slot still queued.
+  if (event != nullptr && !inputs_.empty()) link_->gpu().Await(event->event).IgnoreError();
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Tensor> TakeTensor(const Answer& answer) {
-  GRADKV_RETURN_IF_ERROR(CheckOneTensor(answer.reply));
-  GRADKV_ASSIGN_OR_RETURN(std::vector<Tensor> tensors, TakeTensors(answer));
-  return std::move(tensors.front());
+absl::Status Transfer::FillOutput(const Slot* slot, const Answer& answer) const {
+  GRADKV_RETURN_IF_ERROR(CheckReturned(answer, output_->spec));
+  const size_t size = output_->spec.bytes();
+  const bool in_slot = slot != nullptr && output_uses_slot_;
+  if (on_gpu()) return link_->gpu().Copy(output_->data, slot->data, size);
+  if (output_->place != nullptr) {
+    const Gpu& gpu = *output_->place->gpu;
+    if (in_slot) return gpu.CopyFromHost(output_->data, slot->data, size);
+    GRADKV_ASSIGN_OR_RETURN(const Tensor result, TakeTensor(answer));
+    return gpu.CopyFromHost(output_->data, result.data(), size);
+  }
+  if (!in_slot) return CopyPayload(answer, 0, size, output_->data);
+  std::memcpy(output_->data, slot->data, size);
+  return absl::OkStatus();
 }
 
 }  // namespace gradkv::client

@@ -3,9 +3,12 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/gpu_link.h"
+#include "client/places.h"
 #include "client/session.h"
 #include "client/shared_memory.h"
 #include "gradkv/v1/gradkv.pb.h"
@@ -14,38 +17,71 @@
 namespace gradkv::client {
 
 // One call's tensor on its way from the caller's memory to the daemon, and back. Each way it goes
-// by reference if it lies in shared memory, else through a slot, else in the messages.
+// by reference if it lies in shared memory, else through a slot, else in the messages. It stays on
+// a GPU if both ends are there and the daemon shares that GPU; otherwise it goes through the host.
 class Transfer {
  public:
   Transfer() = default;  // For a call with no tensor.
 
-  // A null `input` or `output` means that nothing goes that way.
-  Transfer(const SharedMemory& memory, const TensorSpec& spec, const std::byte* input,
-           std::byte* output);
+  // For a call that takes `output` and device memory. A null end means that nothing goes that way.
+  static absl::StatusOr<Transfer> Direct(Places& places, const TensorSpec& spec,
+                                         const ConstTensorView* input, const TensorView* output);
 
-  const std::optional<TensorSpec>& spec() const { return spec_; }
-  size_t bytes() const { return spec_ ? spec_->bytes() : 0; }
+  // For the other calls. The request's bytes are those of `inputs`, one after another, and
+  // `output` is filled from the reply.
+  static absl::StatusOr<Transfer> ViaHost(Places& places, const TensorSpec& spec,
+                                          std::span<const ConstTensorView> inputs,
+                                          const TensorView* output = nullptr);
 
-  // Whether either way lies outside shared memory.
-  bool copies() const { return input_ != nullptr || output_ != nullptr; }
+  // Where its slot has to lie, and how large. Null for a call with no tensor.
+  SharedMemory* memory() const { return memory_; }
+  size_t bytes() const { return bytes_; }
 
-  // Copies the input. `slot` is null or large enough.
-  void Load(const Slot* slot, v1::Request& request) const;
+  bool on_gpu() const { return link_ != nullptr; }
 
-  // Fills the output, unless the reply is not what was asked for. `slot` is the one given to Load.
-  absl::Status Unload(const Slot* slot, const Answer& answer) const;
+  // Whether an end lies outside shared memory. On a GPU it then must have a slot.
+  bool copies() const { return !inputs_.empty() || output_; }
+
+  // Copies the input, or queues that copy. `slot` is null or large enough.
+  absl::Status Load(const Slot* slot, v1::Request& request);
+
+  // Fills the output, unless the call failed or the reply is not what was asked for. After this the
+  // slot, which is the one given to Load, is free. The result is about the filling alone.
+  absl::Status Unload(const Slot* slot, const absl::StatusOr<Answer>& answer);
 
  private:
+  // A tensor of the caller's that is not empty.
+  template <typename View>
+  struct End : View {
+    const Places::OnGpu* place = nullptr;  // Null on the host.
+  };
+
+  static absl::StatusOr<Transfer> Locate(Places& places, const TensorSpec& spec,
+                                         std::span<const ConstTensorView> inputs,
+                                         const TensorView* output);
+  void StayOnGpuIfPossible();
+  void ReferToSharedInput();
+
+  absl::Status LoadOnGpu(const Slot* slot, v1::Request& request);
+  absl::Status LoadOnHost(const Slot* slot, v1::Request& request) const;
+  absl::Status FillOutput(const Slot* slot, const Answer& answer) const;
+
   std::optional<TensorSpec> spec_;
-  const std::byte* input_ = nullptr;
-  std::byte* output_ = nullptr;
+  size_t bytes_ = 0;
+  SharedMemory* memory_ = nullptr;
+
+  // An end is either copied or referred to.
+  std::vector<End<ConstTensorView>> inputs_;
+  std::optional<End<TensorView>> output_;
   std::optional<SharedRange> shared_input_;
   std::optional<SharedRange> shared_output_;
-};
+  bool output_uses_slot_ = false;
 
-// The tensors of a reply to a call that had no output.
-absl::StatusOr<std::vector<Tensor>> TakeTensors(const Answer& answer);
-absl::StatusOr<Tensor> TakeTensor(const Answer& answer);
+  GpuLink* link_ = nullptr;
+  GpuStream input_stream_ = nullptr;  // With one end, both are its stream.
+  GpuStream output_stream_ = nullptr;
+  SharedEventPtr event_;
+};
 
 }  // namespace gradkv::client
 

@@ -1,0 +1,54 @@
+#ifndef GRADKV_CLIENT_GPU_LINK_H_
+#define GRADKV_CLIENT_GPU_LINK_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "client/gpu/gpu.h"
+#include "client/session.h"
+#include "client/shared_memory.h"
+
+namespace gradkv::client {
+
+// An event that the daemon can wait for.
+struct SharedEvent {
+  uint64_t id = 0;
+  Gpu::Event event;
+};
+using SharedEventPtr = std::shared_ptr<const SharedEvent>;  // It is free again with the last one.
+
+// What one session shares with its daemon on one GPU, by CUDA IPC. Thread-safe.
+class GpuLink : public std::enable_shared_from_this<GpuLink> {
+ public:
+  // Tries both kinds of handle, so a link that opens works.
+  static absl::StatusOr<std::shared_ptr<GpuLink>> Open(std::shared_ptr<Session> session,
+                                                       std::shared_ptr<Gpu> gpu);
+
+  const Gpu& gpu() const { return *gpu_; }
+  SharedMemory& memory() const { return *memory_; }
+
+  // Waits for the daemon if all events are in use.
+  absl::StatusOr<SharedEventPtr> TakeEvent();
+
+  void DropEvents();
+
+ private:
+  GpuLink(std::shared_ptr<Session> session, std::shared_ptr<Gpu> gpu);
+
+  absl::StatusOr<SharedEvent> IdleOrNewEvent();
+
+  const std::shared_ptr<Session> session_;
+  const std::shared_ptr<Gpu> gpu_;
+  const std::shared_ptr<SharedMemory> memory_;
+
+  absl::Mutex mutex_;
+  std::vector<SharedEvent> idle_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace gradkv::client
+
+#endif  // GRADKV_CLIENT_GPU_LINK_H_

@@ -1,0 +1,51 @@
+#ifndef GRADKV_CLIENT_PLACES_H_
+#define GRADKV_CLIENT_PLACES_H_
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "client/gpu/gpu.h"
+#include "client/gpu_link.h"
+#include "client/session.h"
+#include "client/shared_memory.h"
+
+namespace gradkv::client {
+
+// Where one session's tensors can lie: the host, and the GPUs that it has used. Thread-safe.
+class Places {
+ public:
+  struct OnGpu {
+    std::shared_ptr<Gpu> gpu;
+    std::shared_ptr<GpuLink> link;  // Null if tensors have to go through the host.
+  };
+
+  explicit Places(std::shared_ptr<Session> session) : session_(std::move(session)) {}
+
+  SharedMemory& host() const { return *host_; }
+
+  // The first use of a GPU waits for the daemon. The result lasts as long as this object.
+  absl::StatusOr<const OnGpu*> Use(int ordinal);
+
+  // Zeroed, and shared with the daemon if possible. May outlive this object.
+  absl::StatusOr<Buffer> AllocateForCaller(size_t bytes, std::optional<int> gpu);
+
+  void DropEvents();
+
+ private:
+  const std::shared_ptr<Session> session_;
+  const std::shared_ptr<SharedMemory> host_ = std::make_shared<SharedMemory>(session_);
+
+  absl::Mutex mutex_;  // Held while waiting for the daemon, so not for the stream's thread.
+  std::map<int, OnGpu> gpus_ ABSL_GUARDED_BY(mutex_);
+  bool warned_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace gradkv::client
+
+#endif  // GRADKV_CLIENT_PLACES_H_
