@@ -1,12 +1,30 @@
 package(default_visibility = ["//tests:__subpackages__"])
 
+cc_library(
+    name = "model",
+    srcs = [
+        "digits.cc",
+        "network.cc",
+    ],
+    hdrs = [
+        "digits.h",
+        "network.h",
+    ],
+    deps = [
+        "//tensor",
+        "@deps//:absl",
+    ],
+)
+
 cc_binary(
     name = "train",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
+    srcs = [
+        "check.cc",
+        "check.h",
+        "train.cc",
+    ],
     deps = [
+        ":model",
         "//client",
         "//tensor",
         "@deps//:absl",
