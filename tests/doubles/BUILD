@@ -66,3 +66,33 @@ filegroup(
         ":libnccl.so.2",
     ],
 )
+
+cc_library(
+    name = "nccl",
+    srcs = [":libnccl.so.2"],
+    visibility = ["//visibility:private"],
+)
+
+cc_test(
+    name = "rules_test",
+    srcs = [
+        "calls.h",
+        "cuda_test.cc",
+        "ipc_test.cc",
+        "nccl_test.cc",
+    ],
+    copts = [
+        "-O0",
+        "-U_FORTIFY_SOURCE",
+    ],
+    env = {
+        "GRADKV_DOUBLE_GPUS": "4",
+        "GRADKV_DOUBLE_ISLAND": "2",
+        "GTEST_DEATH_TEST_STYLE": "threadsafe",
+    },
+    deps = [
+        ":nccl",
+        ":runtime",
+        "@deps//:gtest_main",
+    ],
+)

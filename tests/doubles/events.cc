@@ -95,6 +95,7 @@ Stream::Point Event::Latest() {
 
 bool Event::Reached() {
   if (shared_ == nullptr) return Latest().Reached();
+  if (Fails("ipc-order")) return true;
   const uint64_t made = RecordsIn(*shared_).made;
   return Latest().Reached() && RecordsIn(*shared_).reached >= made;
 }

@@ -150,6 +150,7 @@ int Launch(CUstream stream, std::function<void()> kernel) {
   Require(&queue->gpu() == &gpu, "a kernel's stream must belong to the current device");
   if (gpu.failure != CUDA_SUCCESS) return gpu.failure;
   Add(&Counters::launches, 1);
+  if (Fails("kernels")) return CUDA_SUCCESS;
   queue->QueueWork([&gpu, kernel = std::move(kernel)] {
     RunningKernel running{gpu};
     running_kernel = &running;
