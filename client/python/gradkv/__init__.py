@@ -15,32 +15,44 @@ from gradkv._errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
+    OutOfRangeError,
     PermissionDeniedError,
     ResourceExhaustedError,
     UnauthenticatedError,
     UnavailableError,
 )
 from gradkv._future import Future
-from gradkv._rules import KeyInfo, Sgd
+from gradkv._optimizers import Adagrad, Adam, AdamW, Optimizer, Sgd
+from gradkv._reads import Snapshot
+from gradkv._rules import Compression, Group, KeyInfo, RowInit
 from gradkv._tensors import bfloat16
 
 __all__ = [
     "AbortedError",
+    "Adagrad",
+    "Adam",
+    "AdamW",
     "AlreadyExistsError",
     "Batch",
     "Batches",
     "Client",
+    "Compression",
     "DataLossError",
     "DeadlineExceededError",
     "Error",
     "FailedPreconditionError",
     "Future",
+    "Group",
     "InvalidArgumentError",
     "KeyInfo",
     "NotFoundError",
+    "Optimizer",
+    "OutOfRangeError",
     "PermissionDeniedError",
     "ResourceExhaustedError",
+    "RowInit",
     "Sgd",
+    "Snapshot",
     "UnauthenticatedError",
     "UnavailableError",
     "bfloat16",

@@ -12,6 +12,7 @@ from gradkv._errors import InvalidArgumentError
 type Key = str | SupportsIndex
 
 LARGEST = 2**62
+SEEDS = 2**64
 _LONGEST_NAME = 1024
 _LARGEST_WEIGHT = 1e18
 
@@ -36,18 +37,22 @@ def whole_numbers(argument: str, values: Any, least: int = 0) -> list[int]:
     return [whole_number(f"each of {argument}", value, least) for value in values]
 
 
-def real_number(argument: str, value: Any, most: float = math.inf) -> float:
+def real_number(argument: str, value: Any, most: float = math.inf, least: float = 0) -> float:
     try:
         number = math.nan if isinstance(value, str | bytes) else float(value)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
-    if not 0 <= number <= most:
-        raise refusal(argument, value, f"a number from 0 to {most:g}")
+    if not least <= number <= most:
+        raise refusal(argument, value, f"a number from {least:g} to {most:g}")
     return number
 
 
 def weight_of(value: object) -> float:
     return real_number("weight", value, _LARGEST_WEIGHT)
+
+
+def seed_of(value: object) -> int:
+    return whole_number("seed", value, -SEEDS // 2, SEEDS - 1) % SEEDS  # As torch does.
 
 
 def seconds_of(timeout: object, argument: str = "timeout") -> float:
@@ -63,6 +68,11 @@ def choice[T](argument: str, value: object, options: Mapping[str, T]) -> T:
     if not isinstance(value, str) or value not in options:
         raise refusal(argument, value, "one of " + ", ".join(map(quote, options)))
     return options[value]
+
+
+def words_of(enum: Any) -> dict[str, Any]:
+    """A Protobuf enum's values by the words that callers use: "pad" for TAIL_PAD."""
+    return {name.partition("_")[2].lower(): code for name, code in enum.items()}
 
 
 def is_list(value: object) -> bool:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from types import EllipsisType
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradkv._arguments import LARGEST, real_number, whole_number
+from gradkv._arguments import LARGEST, quote, real_number, whole_number
+from gradkv._bookmark import Bookmark, Keeper
 from gradkv._errors import InvalidArgumentError
-from gradkv._future import in_background
+from gradkv._future import on_a_thread
 from gradkv._plan import position_of, state_of
 from gradkv._steps import Pass, Series
 from gradkv.v1 import gradkv_pb2 as pb
@@ -48,6 +50,19 @@ class _Cursor:
         return self.step > 0 and self.steps_left == 0
 
 
+class _Prefetch(Future[Batch | None]):
+    """A checkpoint counts its batch only once the caller has taken it."""
+
+    on_taken: Callable[[], None] | None = None
+
+    def result(self, timeout: float | None = None) -> Batch | None:
+        batch = super().result(timeout)
+        on_taken, self.on_taken = self.on_taken, None
+        if on_taken:
+            on_taken()
+        return batch
+
+
 class Batches:
     """An iterable of `Batch`, made by `Client.batches`. For one thread at a time.
 
@@ -55,7 +70,11 @@ class Batches:
     given its last batch, the next goes on to as many further epochs.
     """
 
-    def __init__(self, series: Series, epochs: int | EllipsisType | None) -> None:
+    def __init__(
+        self, series: Series, epochs: int | EllipsisType | None, bookmark: Bookmark
+    ) -> None:
+        self._bookmark = bookmark
+        self._keeper: weakref.ref[Keeper] | None = None
         self._series = series
         self._one_epoch = epochs is ...
         if epochs is ...:
@@ -64,6 +83,7 @@ class Batches:
         self._paces_itself = True
         self._pace: pb.Pace | None = None
         self._move(series.start_of(0), self._epochs)
+        bookmark.add(self, self._cursor.position)
 
     @property
     def epoch(self) -> int:
@@ -84,11 +104,23 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         if self._cursor.gave_last:
             self._move(*self._further_epochs())
-        yield from self._rest_of_loop()
+        for batch in self._rest_of_loop():
+            self._note(self._cursor.position)
+            yield batch
+        self._note(self._cursor.position)
 
     def next_async(self) -> Future[Batch | None]:
         """The next batch, or None after the last. Leave the batches alone until it is done."""
-        return in_background(lambda: next(self._rest_of_loop(), None))()
+        future = _Prefetch()
+
+        def fetch() -> Batch | None:
+            batch = next(self._rest_of_loop(), None)
+            position = self._cursor.position
+            future.on_taken = lambda: self._note(position)
+            return batch
+
+        on_a_thread("next", fetch, future)
+        return future
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of `epoch`, and from now on makes each loop exactly one epoch long.
@@ -100,6 +132,7 @@ class Batches:
         self._move(self._cursor.position if keeps else self._series.start_of(epoch), epoch + 1)
         self._epochs = 1
         self._one_epoch = True
+        self._note(self._cursor.position)
 
     def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
         """The position after the latest batch, or after the given one, as plain JSON data.
@@ -116,6 +149,7 @@ class Batches:
         """Goes to a saved position, which must come from batches of the same size and seed."""
         position = position_of(state)
         self._move(position, position.epoch + 1 if self._one_epoch else self._epochs)
+        self._note(position)
 
     def report_pace(self, samples: int, seconds: float) -> None:
         """For `balance`: this worker took `seconds` for `samples`, not counting waits for others.
@@ -126,7 +160,33 @@ class Batches:
         self._set_pace(whole_number("samples", samples), real_number("seconds", seconds, LARGEST))
         self._paces_itself = False
 
+    def _hand_to(self, keeper: Keeper) -> None:
+        """From now on, checkpoints take the position from `keeper`, and give it back there."""
+        self._keeper = weakref.ref(keeper)
+
+    def _kept_by(self) -> Keeper | None:
+        return self._keeper() if self._keeper else None
+
+    def _note(self, position: pb.BatchPosition) -> None:
+        keeper = self._kept_by()
+        self._bookmark.note(position if keeper is None else keeper)
+
+    def _restore(self, position: pb.BatchPosition) -> None:
+        plan, keeper = self._series.plan, self._kept_by()
+        if position.size == 0:  # It fits any plan.
+            position = pb.BatchPosition(
+                epoch=position.epoch, left=position.left, size=plan.size, seed=plan.seed
+            )
+        if (position.size, position.seed) != (plan.size, plan.seed):
+            raise InvalidArgumentError(
+                f"the checkpoint has the batches {quote(self._series.name)} with size="
+                f"{position.size} and seed={position.seed}, but these have size={plan.size} and "
+                f"seed={plan.seed}; to start afresh, give them another name"
+            )
+        (self if keeper is None else keeper).load_state_dict(state_of(position))
+
     def _rest_of_loop(self) -> Iterator[Batch]:
+        self._bookmark.note_loop()
         clock = self._series.waits
         while self._cursor.steps_left > 0:
             batch = self._next()

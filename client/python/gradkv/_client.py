@@ -1,20 +1,24 @@
 """The calls of one worker."""
 
+import concurrent.futures
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from types import EllipsisType, TracebackType
 from typing import Any, Self
 
 from gradkv._arguments import Key
 from gradkv._batches import Batches
+from gradkv._catalog import Catalog
+from gradkv._checkpoints import Checkpoints, Folder
 from gradkv._collectives import Collectives
 from gradkv._connection import Connection
 from gradkv._future import Future, in_background
-from gradkv._keys import Keys
+from gradkv._loop import Call, blocking, with_future
 from gradkv._plan import Deal, Tail, make_plan
-from gradkv._rules import KeyInfo, Reduce, Sgd
+from gradkv._rules import Codec, Compression, Reduce
 from gradkv._settings import resolve
 from gradkv._steps import Steps
+from gradkv._store_calls import StoreCalls
 from gradkv._tensors import Tensor
 
 
@@ -38,7 +42,8 @@ def connect(
       rank: else RANK or SLURM_PROCID. With no rank and no world size, the job has one worker.
       world_size: else WORLD_SIZE or SLURM_NTASKS.
       local_rank: else LOCAL_RANK or SLURM_LOCALID, through CUDA_VISIBLE_DEVICES.
-      reader: have no rank. Nobody waits for a reader, and it can only list and pull keys.
+      reader: have no rank. Nobody waits for a reader. It can read keys, and in a job with `keep`
+        also create and change asynchronous ones.
       keep: keep the job's keys after its last worker closes, until `gradkv drop`.
       token_file: else GRADKV_TOKEN_FILE. Only for TCP.
       timeout: in seconds. Else GRADKV_CONNECT_TIMEOUT, else 60.
@@ -52,7 +57,7 @@ def connect(
 connect_async = in_background(connect)
 
 
-class Client:
+class Client(StoreCalls):
     """One worker of a job, made by `connect`. Safe from several threads.
 
     A tensor is a NumPy array or scalar, a Python number or a torch tensor, and results are of the
@@ -60,14 +65,19 @@ class Client:
     returns a list. A `timeout` is how many seconds the call may wait for other workers; by default
     it is the daemon's progress timeout.
 
-    `push` and the `_async` forms wait only for this worker's previous round of the same key or
+    Pushes and the `_async` forms wait only for this worker's previous round of the same key or
     name, and raise at once what they find wrong before sending. When they return they have copied
     an ordinary input. Outputs and `empty()` memory are lent until the future is done.
+
+    A call on a CUDA tensor comes after the work on torch's current stream, and once its future is
+    done, its output is safe to use on that stream.
     """
 
     def __init__(self, connection: Connection) -> None:
+        self._catalog = Catalog(connection)
+        super().__init__(connection, self._catalog)
         self._connection = connection
-        self._keys = Keys(connection)
+        self._checkpoints = Checkpoints(connection, self._catalog)
         self._collectives = Collectives(connection)
         self._steps = Steps(connection, self._collectives)
 
@@ -86,101 +96,7 @@ class Client:
         """How long calls on this client, and `result()` of its futures, have blocked so far."""
         return self._connection.loop.waits.seconds
 
-    def init(
-        self,
-        key: Key | Iterable[Key],
-        value: Tensor,
-        *,
-        reduce: Reduce = "sum",
-        optimizer: Sgd | None = None,
-        timeout: float | None = None,
-    ) -> None:
-        """Creates a key with rank 0's value, or checks an existing one.
-
-        With an optimizer a round's result is the gradient of one update. Without one it replaces
-        the value.
-        """
-        self._keys.init(key, value, reduce, optimizer, timeout).wait()
-
-    def init_async(
-        self,
-        key: Key | Iterable[Key],
-        value: Tensor,
-        *,
-        reduce: Reduce = "sum",
-        optimizer: Sgd | None = None,
-        timeout: float | None = None,
-    ) -> Future[None]:
-        return self._keys.init(key, value, reduce, optimizer, timeout).start()
-
-    def push(
-        self,
-        key: Key | Iterable[Key],
-        x: Tensor,
-        *,
-        weight: float = 1,
-        timeout: float | None = None,
-    ) -> Future[None]:
-        """Contributes to the key's next round, and does not wait for it.
-
-        A failure that nobody reads from the future is raised by the key's next `pull`, or else by
-        `close`. With weight 0 the data is not read.
-        """
-        return self._keys.push(key, x, weight, timeout).start()
-
-    def pull(
-        self, key: Key | Iterable[Key], out: Tensor = None, *, timeout: float | None = None
-    ) -> Tensor:
-        """Returns one whole version of the key, which includes this worker's latest push.
-
-        That is `out`, or else a new tensor: of the kind that this client gave to `init`, or NumPy.
-        """
-        return self._keys.pull(key, out, timeout).wait()
-
-    def pull_async(
-        self, key: Key | Iterable[Key], out: Tensor = None, *, timeout: float | None = None
-    ) -> Future[Tensor]:
-        return self._keys.pull(key, out, timeout).start()
-
-    def push_pull(
-        self,
-        key: Key | Iterable[Key],
-        x: Tensor,
-        out: Tensor = None,
-        *,
-        weight: float = 1,
-        timeout: float | None = None,
-    ) -> Tensor:
-        """Pushes, and returns the value after that round: in `out`, which may be `x`, or anew."""
-        return self._keys.push_pull(key, x, out, weight, timeout).wait()
-
-    def push_pull_async(
-        self,
-        key: Key | Iterable[Key],
-        x: Tensor,
-        out: Tensor = None,
-        *,
-        weight: float = 1,
-        timeout: float | None = None,
-    ) -> Future[Tensor]:
-        return self._keys.push_pull(key, x, out, weight, timeout).start()
-
-    def delete(self, key: Key | Iterable[Key], *, timeout: float | None = None) -> None:
-        """Removes a key. Every worker calls it."""
-        self._keys.delete(key, timeout).wait()
-
-    def delete_async(
-        self, key: Key | Iterable[Key], *, timeout: float | None = None
-    ) -> Future[None]:
-        return self._keys.delete(key, timeout).start()
-
-    def keys(self) -> list[KeyInfo]:
-        """The job's keys, in order of name."""
-        return self._keys.describe().wait()
-
-    def keys_async(self) -> Future[list[KeyInfo]]:
-        return self._keys.describe().start()
-
+    @blocking
     def all_reduce[T](
         self,
         name: Key,
@@ -188,33 +104,26 @@ class Client:
         *,
         reduce: Reduce = "sum",
         weight: float = 1,
+        priority: int = 0,
+        compression: Codec | Compression | None = None,
         timeout: float | None = None,
-    ) -> T:
+    ) -> Call[T]:
         """Reduces all workers' `x` in place, and returns it. Needs no `init` and stores nothing.
 
         For a scalar or a read-only array it returns a new one. A total weight of 0 gives zeros.
         """
-        return self._collectives.all_reduce(name, x, reduce, weight, timeout).wait()
+        return self._collectives.all_reduce(name, x, reduce, weight, priority, compression, timeout)
 
-    def all_reduce_async[T](
-        self,
-        name: Key,
-        x: T,
-        *,
-        reduce: Reduce = "sum",
-        weight: float = 1,
-        timeout: float | None = None,
-    ) -> Future[T]:
-        """The future's `total_weight()` is the sum of the workers' weights."""
-        return self._collectives.all_reduce(name, x, reduce, weight, timeout).start()
+    all_reduce_async = with_future(all_reduce)
 
-    def barrier(self, *, name: Key = "barrier", timeout: float | None = None) -> None:
+    @blocking
+    def barrier(self, *, name: Key = "barrier", timeout: float | None = None) -> Call[None]:
         """Waits until every worker has called it."""
-        self._collectives.barrier(name, timeout).wait()
+        return self._collectives.barrier(name, timeout)
 
-    def barrier_async(self, *, name: Key = "barrier", timeout: float | None = None) -> Future[None]:
-        return self._collectives.barrier(name, timeout).start()
+    barrier_async = with_future(barrier)
 
+    @blocking
     def broadcast(
         self,
         x: Tensor = None,
@@ -222,41 +131,33 @@ class Client:
         *,
         name: Key = "broadcast",
         timeout: float | None = None,
-    ) -> Tensor:
+    ) -> Call[Tensor]:
         """Returns a copy of the root's `x`. Another rank's `x` only chooses the kind of result."""
-        return self._collectives.broadcast(name, x, root, timeout).wait()
+        return self._collectives.broadcast(name, x, root, timeout)
 
-    def broadcast_async(
-        self,
-        x: Tensor = None,
-        root: int = 0,
-        *,
-        name: Key = "broadcast",
-        timeout: float | None = None,
-    ) -> Future[Tensor]:
-        return self._collectives.broadcast(name, x, root, timeout).start()
+    broadcast_async = with_future(broadcast)
 
+    @blocking
     def gather(
         self, x: Tensor, root: int = 0, *, name: Key = "gather", timeout: float | None = None
-    ) -> list[Tensor]:
+    ) -> Call[list[Tensor]]:
         """Returns every rank's `x` to the root, and [] to the others. Shapes may differ."""
-        return self._collectives.gather(name, x, root, timeout).wait()
+        return self._collectives.gather(name, x, root, timeout)
 
-    def gather_async(
-        self, x: Tensor, root: int = 0, *, name: Key = "gather", timeout: float | None = None
-    ) -> Future[list[Tensor]]:
-        return self._collectives.gather(name, x, root, timeout).start()
+    gather_async = with_future(gather)
 
-    def empty(self, shape: int | Sequence[int], dtype: Any = "float32") -> Tensor:
+    @blocking
+    def empty(
+        self, shape: int | Sequence[int], dtype: Any = "float32", device: Any = None
+    ) -> Call[Tensor]:
         """Returns zeros in memory that the daemon maps too, so its contiguous parts need no copy.
 
-        A torch dtype gives a torch tensor, and any other a NumPy array. The memory is freed with
-        its last view, and stays valid after `close`.
+        A torch dtype or a CUDA device gives a torch tensor, and anything else a NumPy array. The
+        memory is freed with its last view, and stays valid after `close`.
         """
-        return self._connection.empty(shape, dtype).wait()
+        return self._connection.empty(shape, dtype, device)
 
-    def empty_async(self, shape: int | Sequence[int], dtype: Any = "float32") -> Future[Tensor]:
-        return self._connection.empty(shape, dtype).start()
+    empty_async = with_future(empty)
 
     def batches(
         self,
@@ -301,16 +202,41 @@ class Client:
         plan = make_plan(
             global_batch, batch_sizes, seed, shuffle, tail, deal, balance, max_batch_size
         )
-        return Batches(self._steps.open(name, plan, size, root, order, load, timeout), epochs)
+        series = self._steps.open(name, plan, size, root, order, load, timeout)
+        return Batches(series, epochs, self._checkpoints.bookmark(series.name))
 
     batches_async = in_background(batches)
 
-    def leave(self) -> None:
-        """Lets the job go on without this worker, which can still pull and must still close."""
-        self._keys.leave().wait()
+    @blocking
+    def save(self, folder: Folder, *, timeout: float | None = None) -> Call[None]:
+        """Writes a checkpoint of all keys and tables. Every worker calls it.
 
-    def leave_async(self) -> Future[None]:
-        return self._keys.leave().start()
+        It holds the position after the last batch that each name's `batches` gave. The folder is
+        relative to the daemon's --data-dir, or an absolute path in it.
+        """
+        return self._checkpoints.save(folder, timeout)
+
+    save_async = with_future(save)
+
+    def load(self, folder: Folder, *, timeout: float | None = None) -> None:
+        """Restores a checkpoint, and creates the keys that are missing. Every worker calls it.
+
+        Each name's `batches` go on from the saved position, whether they exist or are made next.
+        """
+        self._checkpoints.load(folder, timeout)
+
+    def load_async(
+        self, folder: Folder, *, timeout: float | None = None
+    ) -> concurrent.futures.Future[None]:
+        """Starts `load`, and returns a future. Leave all batches alone until it is done."""
+        return self._checkpoints.load_async(folder, timeout)
+
+    @blocking
+    def leave(self) -> Call[None]:
+        """Lets the job go on without this worker, which can still pull and must still close."""
+        return self._catalog.leave()
+
+    leave_async = with_future(leave)
 
     def close(self) -> None:
         """Waits for calls and callbacks. Raises the job's failure, or the first that nobody saw.

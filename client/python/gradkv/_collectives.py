@@ -7,9 +7,10 @@ from gradkv._arguments import Key, describe, name_of, seconds_of, weight_of, who
 from gradkv._connection import Connection
 from gradkv._lanes import Lanes, Round
 from gradkv._loop import Call
-from gradkv._rules import Reduce, reduction
+from gradkv._operands import Operand, kind_of, operand
+from gradkv._rules import Codec, Compression, Reduce, compression_of, priority_of, reduction
 from gradkv._stream import Answer
-from gradkv._tensors import Operand, Tensor, as_array, as_numpy, operand
+from gradkv._tensors import Tensor, as_numpy
 from gradkv._transfer import Transfer, new_tensors
 from gradkv.v1 import gradkv_pb2 as pb
 
@@ -19,17 +20,29 @@ class Collectives:
 
     def __init__(self, connection: Connection) -> None:
         self._loop = connection.loop
-        self._memory = connection.memory
         self._settings = connection.settings
-        self._lanes = Lanes(connection.session, connection.memory)
+        self._lanes = Lanes(connection)
 
     def all_reduce[T](
-        self, key: Key, x: T, reduce: Reduce, weight: float, timeout: float | None
+        self,
+        key: Key,
+        x: T,
+        reduce: Reduce,
+        weight: float,
+        priority: int,
+        compression: Codec | Compression | None,
+        timeout: float | None,
     ) -> Call[T]:
         name, weight = name_of("name", key), weight_of(weight)
         source = operand(describe("all_reduce", name), x)
         request = pb.Request(
-            all_reduce=pb.AllReduce(name=name, reduce=reduction(reduce), weight=weight)
+            all_reduce=pb.AllReduce(
+                name=name,
+                reduce=reduction(reduce),
+                weight=weight,
+                priority=priority_of(priority),
+                compression=compression_of(compression),
+            )
         )
         return self._call(name, request, timeout, source if weight else None, source.as_output())
 
@@ -41,7 +54,7 @@ class Collectives:
         name, root = name_of("name", key), self.check_root(root)
         what = describe("broadcast", name)
         source = operand(what, x) if root == self._settings.rank else None
-        kind = source.kind if source else as_numpy if x is None else as_array(what, x)[1]
+        kind = source.kind if source else as_numpy if x is None else kind_of(what, x)
         request = pb.Request(broadcast=pb.Broadcast(name=name, root=root))
         return self._call(
             name, request, timeout, source, read=lambda answer: new_tensors(answer, kind)[0]
@@ -73,7 +86,7 @@ class Collectives:
 
         async def work(call: Call[Any]) -> Any:
             tensor = source or target
-            transfer = Transfer(self._memory, tensor.spec, source, target) if tensor else None
+            transfer = Transfer(tensor.spec, source, target) if tensor else None
 
             def finish(_: Round, answer: Answer) -> Any:
                 with call.using_tensors():

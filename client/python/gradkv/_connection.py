@@ -11,12 +11,15 @@ from gradkv import _fork
 from gradkv._arguments import LARGEST, describe, is_list, whole_number, whole_numbers
 from gradkv._errors import Error, FailedPreconditionError, ResourceExhaustedError
 from gradkv._future import Future
+from gradkv._gpu_memory import Gpus
 from gradkv._loop import Call, Loop
-from gradkv._memory import Memory
+from gradkv._memory import HostMemory
 from gradkv._session import Contact, Session
 from gradkv._settings import Settings
 from gradkv._stream import Answer
 from gradkv._tensors import Spec, Tensor, dtype_and_kind
+from gradkv._torch_cuda import stream_for
+from gradkv._transfer import Shipment
 from gradkv.v1 import gradkv_pb2 as pb
 
 
@@ -28,7 +31,8 @@ class Connection:
         self.settings = settings
         self.loop = Loop()
         self.session = Session(settings, contact, self.loop)
-        self.memory = Memory(self.session, self.loop)
+        self._memory = HostMemory(self.session, self.loop)
+        self._gpus = Gpus(self.session, self.loop)
         self._lock = threading.RLock()
         self._closing: Future[None] | None = None
         atexit.register(self._at_exit)
@@ -42,16 +46,24 @@ class Connection:
         """Makes a call that needs no turn and no shared memory."""
         return Call(self.loop, what, lambda _: self.session.send(what, request, data)).wait()
 
-    def empty(self, shape: int | Sequence[int], dtype: Any) -> Call[Tensor]:
+    def shipment(self) -> Shipment:
+        return Shipment(self._memory, self._gpus)
+
+    def empty(self, shape: int | Sequence[int], dtype: Any, device: Any) -> Call[Tensor]:
         sizes = whole_numbers("shape", shape) if is_list(shape) else [whole_number("shape", shape)]
-        element, kind = dtype_and_kind(dtype)
-        spec = Spec(element, tuple(sizes))
+        element, kind = dtype_and_kind("empty", dtype)
+        spec, stream = Spec(element, tuple(sizes)), stream_for(device)
+        what = f"empty {spec}"
         if spec.nbytes > LARGEST:
             raise ResourceExhaustedError(f"empty: no machine has room for {spec}")
 
         async def work(_: Call[Tensor]) -> Tensor:
             self.session.check_open("empty")
-            return kind(spec.view(await self.memory.allocate(f"empty {spec}", spec.nbytes)))
+            if stream is None:
+                return kind(spec.view(await self._memory.allocate(what, spec.nbytes)))
+            if spec.nbytes and (memory := await self._gpus.memory(what, stream)):
+                return spec.torch_view((await memory.slot(what, spec.nbytes)).view)
+            return stream.zeros(spec)
 
         return Call(self.loop, "empty", work)
 

@@ -38,10 +38,16 @@ class Mapping:
         weakref.finalize(self, _libc.munmap, self.address, size).atexit = False  # type: ignore[misc]
 
 
+class _Hold:
+    """Keeps a socket open."""
+
+
 class DescriptorSocket:
     def __init__(self, socket_path: str, patience: float) -> None:
         self._socket = _fork.uninherited_socket()
         self._socket.settimeout(patience)
+        self.hold: _Hold | None = _Hold()
+        weakref.finalize(self.hold, self._socket.close).atexit = False  # type: ignore[misc]
         try:
             self._socket.connect(f"{socket_path}.fd")
             self.ticket = self._socket.recv(_TICKET_BYTES)
@@ -72,4 +78,5 @@ class DescriptorSocket:
                 os.close(descriptor)
 
     def close(self) -> None:
-        self._socket.close()
+        """Takes effect once nobody else has the `hold`."""
+        self.hold = None

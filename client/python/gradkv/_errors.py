@@ -14,7 +14,7 @@ class DeadlineExceededError(Error):
 
 
 class NotFoundError(Error, LookupError):
-    """There is no such key."""
+    """There is no such key, table or checkpoint."""
 
 
 class AlreadyExistsError(Error):
@@ -26,7 +26,7 @@ class PermissionDeniedError(Error):
 
 
 class ResourceExhaustedError(Error):
-    """The daemon's memory limit, or a limit of this process, is reached."""
+    """The daemon's memory limit or disk, a GPU's memory, or a limit of this process is used up."""
 
 
 class FailedPreconditionError(Error):
@@ -37,12 +37,16 @@ class AbortedError(Error):
     """The workers' calls differ, or a worker that was needed closed or failed."""
 
 
+class OutOfRangeError(Error):
+    """The job has ended, so the newer snapshot that was asked for will never come."""
+
+
 class UnavailableError(Error):
     """A worker or a daemon was lost, or no daemon answered."""
 
 
 class DataLossError(Error):
-    """The job failed while the key was being updated."""
+    """The job failed while the key was being updated, or a checkpoint is damaged."""
 
 
 class UnauthenticatedError(Error):
@@ -58,6 +62,7 @@ _BY_GRPC_CODE: dict[int, type[Error]] = {
     8: ResourceExhaustedError,
     9: FailedPreconditionError,
     10: AbortedError,
+    11: OutOfRangeError,
     14: UnavailableError,
     15: DataLossError,
     16: UnauthenticatedError,

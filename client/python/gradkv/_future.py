@@ -111,6 +111,8 @@ class Future[T](concurrent.futures.Future[T]):
         self._settled = Gate()
         self._seen = False
         self._weight = 0.0
+        self._grad_norm: float | None = None
+        self._skipped = False
         self._relays: list[concurrent.futures.Future[None]] = []
 
     def result(self, timeout: float | None = None) -> T:
@@ -132,6 +134,20 @@ class Future[T](concurrent.futures.Future[T]):
         self.result()
         return self._weight
 
+    def grad_norm(self) -> float | None:
+        """Waits as `result` does, and returns the norm of all gradients in the pushed key's group.
+
+        That is after `grad_scale` and before clipping. For a list of keys it is of the first that
+        has a group, and with no group it is None.
+        """
+        self.result()
+        return self._grad_norm
+
+    def skipped(self) -> bool:
+        """Waits likewise, and says whether that group skipped an update that was not finite."""
+        self.result()
+        return self._skipped
+
     def add_done_callback(self, fn: Callable[["Future[T]"], Any]) -> None:
         if self.done():
             super().add_done_callback(lambda _: fn(self))
@@ -144,20 +160,25 @@ class Future[T](concurrent.futures.Future[T]):
         self._relays[0].add_done_callback(lambda _: fn(self))
 
 
+def on_a_thread[T](name: str, work: Callable[[], T], future: concurrent.futures.Future[T]) -> None:
+    """Completes the future with the outcome of the work."""
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name=f"gradkv {name}", daemon=True).start()
+
+
 def in_background[**P, T](call: Callable[P, T]) -> Callable[P, concurrent.futures.Future[T]]:
     """The form that returns a future, for a call of many steps. Each use takes a thread."""
 
     def start(*arguments: P.args, **options: P.kwargs) -> concurrent.futures.Future[T]:
         future: concurrent.futures.Future[T] = concurrent.futures.Future()
-        future.set_running_or_notify_cancel()
-
-        def run() -> None:
-            try:
-                future.set_result(call(*arguments, **options))
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=run, name=f"gradkv {call.__name__}", daemon=True).start()
+        on_a_thread(call.__name__, lambda: call(*arguments, **options), future)
         return future
 
     start.__doc__ = f"Runs `{call.__name__}` on a thread of its own, and returns a future."

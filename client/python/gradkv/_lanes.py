@@ -3,19 +3,24 @@
 import asyncio
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from gradkv._arguments import describe
+from gradkv._connection import Connection
 from gradkv._errors import Error, within
 from gradkv._future import Future
 from gradkv._loop import Call
-from gradkv._memory import Memory
-from gradkv._session import Session
+from gradkv._memory import Memory, Slot
 from gradkv._stream import Answer
-from gradkv._tensors import Array, Kind, Spec, as_numpy
-from gradkv._transfer import Transfer
+from gradkv._tensors import Kind, Spec, as_numpy
+from gradkv._transfer import Shipment, Transfer
 from gradkv.v1 import gradkv_pb2 as pb
+
+_PUSHES = ("push", "push_pull", "push_rows")
+_ON_GPUS = ("init", "push", "push_pull", "all_reduce")  # The rest take the host's memory alone.
+_WITHOUT_ROUND = ("init", "init_table", "set_optimizer")
 
 
 @dataclasses.dataclass
@@ -23,9 +28,10 @@ class Lane:
     """What this worker knows of one name."""
 
     name: str
-    spec: Spec | None = None
+    spec: Spec | None = None  # For a table, of one row.
+    is_table: bool = False
     kind: Kind = as_numpy
-    slot: Array | None = None
+    slots: dict[Memory, Slot] = dataclasses.field(default_factory=dict)
     round: int = 0  # The last that was answered.
     latest_push: Future[Any] | None = None
     refusal: Error | None = None  # Of that push.
@@ -38,16 +44,19 @@ class Lane:
         self.freed.set()
         self.freed.clear()
 
+    def learn(self, spec: Spec, kind: Kind, is_table: bool) -> None:
+        self.spec, self.kind, self.is_table = spec, kind, is_table
+
     def forget(self) -> None:
-        self.spec, self.kind, self.slot, self.round = None, as_numpy, None, 0
+        self.spec, self.kind, self.slots, self.round = None, as_numpy, {}, 0
 
     def is_changing(self) -> bool:
-        return self.turn is not None and self.turn.verb in ("init", "delete")
+        return self.turn is not None and self.turn.verb in ("init", "init_table", "delete")
 
-    def slot_for_pull(self) -> Array | None:
+    def slot_for_pull(self, memory: Memory) -> Slot | None:
         """The daemon runs a pull after a push that went before it, so both can use one slot."""
         shares = self.turn is None or (self.turn.verb == "push" and self.turn.sent)
-        return self.slot if shares and not self.slot_lent else None
+        return self.slots.get(memory) if shares and not self.slot_lent else None
 
     def raise_unseen_refusal(self, what: str) -> None:
         if self.refusal and self.latest_push and not self.latest_push._seen:
@@ -65,45 +74,59 @@ class Round:
     transfer: Transfer | None = None
     keeps_slot: bool = True
     sent: bool = False
+    reply: pb.Reply | None = None
 
     @property
     def what(self) -> str:
         what = describe(self.verb, self.lane.name)
-        return what if self.verb == "init" else f"{what}, round {self.lane.round + 1}"
+        return what if self.verb in _WITHOUT_ROUND else f"{what}, round {self.lane.round + 1}"
 
 
 class Lanes:
     """The names of one name space. Only for the loop's thread."""
 
-    def __init__(self, session: Session, memory: Memory) -> None:
-        self._session = session
-        self._memory = memory
+    def __init__(self, connection: Connection) -> None:
+        self._session = connection.session
+        self._shipment = connection.shipment
         self._lanes: dict[str, Lane] = {}
+        connection.loop.at_end(self._lanes.clear)  # Which frees the slots.
 
     def __getitem__(self, name: str) -> Lane:
         if name not in self._lanes:
             self._lanes[name] = Lane(name)
         return self._lanes[name]
 
+    def names(self) -> list[str]:
+        return list(self._lanes)
+
+    def forget_rounds(self) -> None:
+        """After a load, which may have turned them back."""
+        for lane in self._lanes.values():
+            lane.round = 0
+
     async def run[T](
         self,
         call: Call[Any],
         rounds: Sequence[Round],
         finish: Callable[[Round, Answer], T],
-        check: Callable[[], Awaitable[None]] | None = None,
+        check: Callable[[Sequence[Round]], Awaitable[None]] | None = None,
     ) -> list[T]:
         """Sends all rounds or none, once it is their turn and `check` has passed."""
         async with self._turns(rounds):
             if check:
-                await check()
-            await all_of(self._find_slot(round) for round in rounds)
-            with call.using_tensors():
-                answers = [self._send(call, round) for round in rounds]
-            call.mark_sent()
-            return await all_of(
-                self._complete(call, round, answer, finish, first=round is rounds[0])
-                for round, answer in zip(rounds, answers, strict=True)
-            )
+                await check(rounds)
+            with self._shipment() as shipment:
+                await self._prepare(rounds, shipment)
+                with call.using_tensors():
+                    shipment.queue_on_gpus()
+                    answers = [self._send(call, round) for round in rounds]
+                call.mark_sent()
+                results = await all_of(
+                    self._complete(call, round, answer, finish)
+                    for round, answer in zip(rounds, answers, strict=True)
+                )
+        _note_outcome(call.future, rounds)
+        return results
 
     @contextlib.asynccontextmanager
     async def _turns(self, rounds: Sequence[Round]) -> AsyncIterator[None]:
@@ -118,22 +141,25 @@ class Lanes:
             for round in rounds:
                 _end_turn(round)
 
-    async def _find_slot(self, round: Round) -> None:
-        if not (transfer := round.transfer):
-            return
-        size = transfer.spec.nbytes
-        # An init takes its key's slot whether it uses it or not, so that no push lacks memory.
-        if not (transfer.wants_slot or (round.verb == "init" and self._memory.needs_slot(size))):
-            return
-        transfer.slot = round.lane.slot
-        if transfer.slot is None or transfer.slot.size < size:
-            transfer.slot = await self._memory.slot(round.what, size)
+    async def _prepare(self, rounds: Sequence[Round], shipment: Shipment) -> None:
+        lacking = []
+        for round in rounds:
+            if not (transfer := round.transfer):
+                continue
+            await shipment.add(round.what, transfer, host_only=round.verb not in _ON_GPUS)
+            # An init takes its key's slot whether it uses it or not, so that no push lacks memory.
+            reserves = round.verb == "init" and not transfer.on_gpu
+            if transfer.wants_slot or (reserves and transfer.memory.needs_slot(transfer.nbytes)):
+                transfer.slot = round.lane.slots.get(transfer.memory)
+                if transfer.slot is None or transfer.slot.size < transfer.nbytes:
+                    lacking.append((round, transfer))
+        await all_of(itertools.starmap(_new_slot, lacking))
 
     def _send(self, call: Call[Any], round: Round) -> Awaitable[Answer]:
         data = round.transfer.load(round.request) if round.transfer else b""
         answer = self._session.send(round.what, round.request, data)
         round.sent = True
-        if round.verb in ("push", "push_pull"):
+        if round.verb in _PUSHES:
             round.lane.latest_push, round.lane.refusal = call.future, None
         return answer
 
@@ -143,7 +169,6 @@ class Lanes:
         round: Round,
         pending: Awaitable[Answer],
         finish: Callable[[Round, Answer], T],
-        first: bool,
     ) -> T:
         lane = round.lane
         try:
@@ -156,13 +181,25 @@ class Lanes:
             lane.round = max(lane.round, answer.reply.round)
             if lane.latest_push is call.future:
                 lane.latest_push = None
-            if round.keeps_slot and round.transfer and round.transfer.slot is not None:
-                lane.slot = round.transfer.slot
-            if first:
-                call.future._weight = answer.reply.weight
+            if round.keeps_slot and round.transfer and round.transfer.slot:
+                lane.slots[round.transfer.memory] = round.transfer.slot
+            round.reply = answer.reply
             return finish(round, answer)
         finally:
             _end_turn(round)
+
+
+async def _new_slot(round: Round, transfer: Transfer) -> None:
+    spare = transfer.nbytes // 4 if round.lane.is_table else 0  # Each push has its own size.
+    transfer.slot = await transfer.memory.slot(round.what, transfer.nbytes + spare)
+
+
+def _note_outcome(future: Future[Any], rounds: Sequence[Round]) -> None:
+    replies = [round.reply for round in rounds if round.reply]
+    if replies:
+        future._weight = replies[0].weight
+    if grouped := next((reply for reply in replies if reply.HasField("grad_norm")), None):
+        future._grad_norm, future._skipped = grouped.grad_norm, grouped.skipped
 
 
 def _end_turn(round: Round) -> None:

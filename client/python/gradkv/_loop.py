@@ -6,6 +6,7 @@ nothing themselves: they post a call and wait, and an interrupt cannot leave any
 
 import asyncio
 import contextlib
+import functools
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
@@ -22,6 +23,7 @@ class Loop:
         self._events = asyncio.SelectorEventLoop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._failed: list[Future[Any]] = []
+        self._last_tasks: list[Callable[[], object]] = []
         self._stopped = False
         self._draining = False
         self._thread = threading.Thread(target=self._run, name="gradkv client", daemon=True)
@@ -34,6 +36,10 @@ class Loop:
         with contextlib.suppress(RuntimeError):  # The loop has stopped and closed since.
             self._events.call_soon_threadsafe(action)
         return not self._stopped
+
+    def at_end(self, task: Callable[[], object]) -> None:
+        """The task runs as a callback, after the last call."""
+        self._last_tasks.append(task)
 
     def join(self) -> None:
         self._thread.join()
@@ -70,6 +76,8 @@ class Loop:
         self._draining = True
         self._events.run_until_complete(self.other_calls())
         self._events.close()
+        while self._last_tasks:
+            self.callbacks.run(self._last_tasks.pop())
         self.callbacks.stop()
 
 
@@ -79,7 +87,7 @@ class Call[T]:
     def __init__(self, loop: Loop, what: str, work: Callable[["Call[T]"], Awaitable[T]]) -> None:
         self.future: Future[T] = Future(loop.waits, loop.callbacks)
         self._loop = loop
-        self._what = what
+        self.what = what
         self._work = work
         self._began = False
         self._sent = False
@@ -88,10 +96,10 @@ class Call[T]:
         self._tensors_lock = threading.RLock()
 
     def post(self) -> None:
-        _fork.check(self._what)
+        _fork.check(self.what)
         # A close may have run, and so stopped the loop, before `post` returns.
         if not self._loop.post(lambda: self._loop.spawn(self)) and not self._began:
-            raise FailedPreconditionError(f"{self._what}: the client is closed")
+            raise FailedPreconditionError(f"{self.what}: the client is closed")
 
     def start(self) -> Future[T]:
         """Returns once the call is on its way, or raises what kept it from being sent."""
@@ -125,7 +133,7 @@ class Call[T]:
         with self._tensors_lock:
             if self._abandoned:
                 self.future._seen = True
-                raise AbortedError(f"{self._what}: interrupted")
+                raise AbortedError(f"{self.what}: interrupted")
             yield
 
     def mark_sent(self) -> None:
@@ -146,3 +154,27 @@ class Call[T]:
         del self._work
         future._settled.open()
         self._sent_or_done.open()
+
+
+def blocking[**P, T](plan: Callable[P, Call[T]]) -> Callable[P, T]:
+    """Makes a function that describes a call into one that waits for its result."""
+
+    @functools.wraps(plan)
+    def wait(*arguments: P.args, **options: P.kwargs) -> T:
+        return plan(*arguments, **options).wait()
+
+    return wait
+
+
+def with_future[**P, T](call: Callable[P, T]) -> Callable[P, Future[T]]:
+    """The other form of a `blocking` function, which returns once the call is on its way."""
+    plan: Callable[P, Call[T]] = call.__wrapped__  # type: ignore[attr-defined]
+
+    @functools.wraps(plan)
+    def start(*arguments: P.args, **options: P.kwargs) -> Future[T]:
+        return plan(*arguments, **options).start()
+
+    start.__name__ += "_async"
+    start.__qualname__ += "_async"
+    start.__doc__ = f"Starts `{call.__name__}`, and returns a future."
+    return start

@@ -1,89 +1,171 @@
-"""Memory that the daemon maps too."""
+"""Memory that the daemon maps too: what the host's and a GPU's have in common, and the host's."""
 
+import abc
+import asyncio
 import bisect
+import dataclasses
 import weakref
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from gradkv._errors import Error, ResourceExhaustedError, within
 from gradkv._loop import Loop
+from gradkv._operands import Operand, Source
 from gradkv._session import Session
 from gradkv._tensors import Array
+from gradkv._torch_cuda import Stream
 from gradkv.v1 import gradkv_pb2 as pb
 
 _LARGEST_INLINE = 4096
-_SLAB_BYTES = 1 << 20
-_LARGEST_IN_SLAB = _SLAB_BYTES // 8
-_ALIGNMENT = 64  # Slots share no cache line.
+_ALIGNMENT = 256  # As cudaMalloc's. Slots share no cache line.
 
 
-class _Lease:
-    """The base of all views of a segment, which is released when the last of them dies."""
+@dataclasses.dataclass(eq=False)
+class Lease:
+    """A mapped segment, which is released when this object dies."""
 
-    def __init__(self, memory: Array) -> None:
-        self._memory = memory
-        self.__array_interface__ = memory.__array_interface__
+    segment: pb.Segment
+    address: int
 
 
-class Memory:
+class Window:
+    """Bytes of a segment, as the base of arrays: `protocol` names the attribute that they read."""
+
+    def __init__(self, lease: Lease, start: int, size: int, protocol: str) -> None:
+        self._lease = lease
+        data = lease.address + start, False
+        setattr(self, protocol, {"version": 3, "typestr": "|u1", "shape": (size,), "data": data})
+
+
+@dataclasses.dataclass(eq=False)
+class Slot:
+    """Where ordinary tensors pass through."""
+
+    range: pb.SharedRange
+    size: int
+    view: Any  # An array or a CUDA tensor.
+    stream: Stream | None = None  # On a GPU, the last that used it.
+
+
+class Memory(abc.ABC):
     """Only for the loop's thread. Its arrays may die on any."""
 
-    def __init__(self, session: Session, loop: Loop) -> None:
+    def __init__(self, session: Session, loop: Loop, slab_bytes: int) -> None:
         self._session = session
         self._loop = loop
-        # Holding each mapping for as long as its entry keeps other arrays off its addresses.
-        self._segments: dict[int, tuple[int, Array]] = {}
+        self._segments: dict[int, pb.Segment] = {}
         self._starts: list[int] = []
-        self._slab: weakref.ref[Array] | None = None
+        self._slab_bytes = slab_bytes
+        self._slab: weakref.ref[Lease] | None = None
         self._slab_used = 0
+        self._slab_lock = asyncio.Lock()
+
+    @abc.abstractmethod
+    def needs_slot(self, size: int) -> bool: ...
+
+    @abc.abstractmethod
+    def fill(self, slot: Slot, source: Source) -> None: ...
+
+    @abc.abstractmethod
+    def drain(self, slot: Slot, target: Operand) -> None: ...
+
+    @abc.abstractmethod
+    async def _map(self, size: int) -> tuple[Lease, Callable[[], object]]:
+        """A new segment, and what ends its mapping. That may block, and runs on any thread."""
+
+    @abc.abstractmethod
+    def _view(self, lease: Lease, start: int, size: int) -> Any: ...
+
+    async def slot(self, what: str, size: int) -> Slot:
+        """Zeroed bytes. Small slots share a segment."""
+        lease, start = None, 0
+        if size <= self._slab_bytes // 8:
+            async with self._slab_lock:
+                lease = await self._slab_with_room(what, size)
+                if lease:
+                    start = self._slab_used
+                    self._slab_used += -(-size // _ALIGNMENT) * _ALIGNMENT
+        lease = lease or await self._lease(what, size)
+        place = pb.SharedRange(segment=lease.segment.id, offset=start)
+        return Slot(place, size, self._view(lease, start, size))
+
+    def find(self, tensor: Source, alignment: int) -> pb.SharedRange | None:
+        """Where the daemon can use the tensor as it lies."""
+        if tensor.address is None or not self._starts:
+            return None
+        start = self._starts[bisect.bisect(self._starts, tensor.address) - 1]
+        segment, offset = self._segments[start], tensor.address - start
+        if not 0 <= offset <= segment.size - tensor.nbytes or offset % alignment:
+            return None
+        return pb.SharedRange(segment=segment.id, offset=offset)
+
+    async def _slab_with_room(self, what: str, size: int) -> Lease | None:
+        slab = self._slab() if self._slab else None
+        if slab is None or self._slab_used + size > self._slab_bytes:
+            try:
+                slab = await self._lease(what, self._slab_bytes)
+            except ResourceExhaustedError:
+                return None
+            self._slab, self._slab_used = weakref.ref(slab), 0
+        return slab
+
+    async def _lease(self, what: str, size: int) -> Lease:
+        try:
+            lease, unmap = await self._map(size)
+        except Error as error:
+            raise within(what, error) from None
+        self._segments[lease.address] = lease.segment
+        bisect.insort(self._starts, lease.address)
+        weakref.finalize(lease, self._on_death, lease.address, [unmap]).atexit = False  # type: ignore[misc]
+        return lease
+
+    def _on_death(self, start: int, unmaps: list[Callable[[], object]]) -> None:
+        """The mapping outlasts its entry, which keeps other arrays off its addresses."""
+
+        def unmap() -> None:  # Once, though a loop that is just stopping may get here too.
+            try:
+                once = unmaps.pop()
+            except IndexError:
+                return
+            once()
+
+        def release() -> None:
+            del self._starts[bisect.bisect_left(self._starts, start)]
+            self._release(self._segments.pop(start).id, unmap)
+
+        if not self._loop.post(release):
+            unmap()
+
+    def _release(self, segment: int, unmap: Callable[[], object]) -> None:
+        unmap()
+        self._session.release(segment)
+
+
+class HostMemory(Memory):
+    def __init__(self, session: Session, loop: Loop) -> None:
+        super().__init__(session, loop, slab_bytes=1 << 20)
 
     async def allocate(self, what: str, size: int) -> Array:
         """Zeroed bytes. They are ordinary memory if the session has no other."""
         if size == 0 or not self._session.has_shared_memory:
             return np.zeros(size, np.uint8)
-        try:
-            answer = await self._session.send("allocate", pb.Request(allocate={"size": size}))
-        except Error as error:
-            raise within(what, error) from None
-        assert answer.payload is not None
-        start = answer.payload.ctypes.data
-        self._segments[start] = answer.reply.segment.id, answer.payload
-        bisect.insort(self._starts, start)
-        lease = _Lease(answer.payload)
-        release = weakref.finalize(lease, self._loop.post, lambda: self._release(start))
-        release.atexit = False  # type: ignore[misc]
-        return np.asarray(lease)
+        return self._view(await self._lease(what, size), 0, size)
 
     def needs_slot(self, size: int) -> bool:
         return self._session.has_shared_memory and size > _LARGEST_INLINE
 
-    async def slot(self, what: str, size: int) -> Array:
-        """Bytes through which ordinary tensors pass. Small slots share a segment."""
-        if size > _LARGEST_IN_SLAB:
-            return await self.allocate(what, size)
-        slab = self._slab() if self._slab else None
-        if slab is None or self._slab_used + size > _SLAB_BYTES:
-            try:
-                slab = await self.allocate(what, _SLAB_BYTES)
-            except ResourceExhaustedError:
-                return await self.allocate(what, size)
-            self._slab, self._slab_used = weakref.ref(slab), 0
-        start = self._slab_used
-        self._slab_used += -(-size // _ALIGNMENT) * _ALIGNMENT
-        return slab[start : start + size]
+    def fill(self, slot: Slot, source: Source) -> None:
+        source.copy_to(slot.view)
 
-    def find(self, array: Array) -> pb.SharedRange | None:
-        """Where the daemon can use the array as it lies."""
-        if not (self._starts and array.size and array.flags.c_contiguous and array.dtype.isnative):
-            return None
-        address = array.ctypes.data
-        start = self._starts[bisect.bisect(self._starts, address) - 1]
-        segment, memory = self._segments[start]
-        offset = address - start
-        if not 0 <= offset <= memory.size - array.nbytes or offset % array.itemsize:
-            return None
-        return pb.SharedRange(segment=segment, offset=offset)
+    def drain(self, slot: Slot, target: Operand) -> None:
+        target.copy_from(slot.view)
 
-    def _release(self, start: int) -> None:
-        del self._starts[bisect.bisect_left(self._starts, start)]
-        self._session.release(self._segments.pop(start)[0])
+    async def _map(self, size: int) -> tuple[Lease, Callable[[], object]]:
+        answer = await self._session.send("allocate", pb.Request(allocate={"size": size}))
+        mapped = [answer.data]  # It is unmapped with its last reference.
+        return Lease(answer.reply.segment, answer.data.ctypes.data), mapped.clear
+
+    def _view(self, lease: Lease, start: int, size: int) -> Array:
+        return np.asarray(Window(lease, start, size, "__array_interface__"))

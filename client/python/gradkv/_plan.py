@@ -3,17 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from gradkv._arguments import choice, is_list, refusal, whole_number, whole_numbers
+from gradkv._arguments import (
+    SEEDS,
+    choice,
+    is_list,
+    refusal,
+    seed_of,
+    whole_number,
+    whole_numbers,
+    words_of,
+)
 from gradkv._errors import InvalidArgumentError
 from gradkv.v1 import gradkv_pb2 as pb
 
 type Tail = Literal["pad", "drop", "exact", "wrap"]
 type Deal = Literal["strided", "block", "same"]
 
-_TAILS = {name.removeprefix("TAIL_").lower(): name for name, _ in pb.BatchPlan.Tail.items()}
-_DEALS = {name.removeprefix("DEAL_").lower(): name for name, _ in pb.BatchPlan.Deal.items()}
+_TAILS = words_of(pb.BatchPlan.Tail)
+_DEALS = words_of(pb.BatchPlan.Deal)
 _FORMAT = 1
-_SEEDS = 2**64
 
 
 def make_plan(
@@ -28,7 +36,7 @@ def make_plan(
 ) -> pb.BatchPlan:
     """Checks what the wire cannot carry. The daemon checks how the options fit together."""
     plan = pb.BatchPlan(
-        seed=whole_number("seed", seed, -_SEEDS // 2, _SEEDS - 1) % _SEEDS,  # As torch does.
+        seed=seed_of(seed),
         sequential=not shuffle,
         tail=choice("tail", tail, _TAILS),
         deal=choice("deal", deal, _DEALS),
@@ -73,7 +81,7 @@ def position_of(state: Mapping[str, Any]) -> pb.BatchPosition:
         )
     position = pb.BatchPosition(
         size=whole_number("the state's size", state.get("size"), 1),
-        seed=whole_number("the state's seed", state.get("seed"), 0, _SEEDS - 1),
+        seed=whole_number("the state's seed", state.get("seed"), 0, SEEDS - 1),
         epoch=whole_number("the state's epoch", state.get("epoch")),
     )
     left: Any = state.get("left")

@@ -9,7 +9,7 @@ import grpc
 from gradkv._channel import await_daemon, hello, metadata
 from gradkv._descriptors import DescriptorSocket
 from gradkv._errors import Error, FailedPreconditionError, UnavailableError, within
-from gradkv._loop import Loop
+from gradkv._loop import Call, Loop
 from gradkv._settings import Settings
 from gradkv._stream import Answer, Stream
 from gradkv.v1 import gradkv_pb2 as pb
@@ -46,6 +46,10 @@ class Session:
         )
         loop.post(self._watch)
 
+    def lifeline(self) -> object:
+        """While this object lives, the daemon keeps what the session has not released on a GPU."""
+        return self._contact.descriptors and self._contact.descriptors.hold
+
     def check_open(self, what: str) -> None:
         if self._refusal:
             raise within(what, self._refusal)
@@ -59,6 +63,13 @@ class Session:
         self._pending[request.id] = what, answer
         self._stream.send(request, data)
         return answer
+
+    async def ask(self, call: Call[Any], request: pb.Request, data: bytes = b"") -> Answer:
+        """For a call that is one request, and takes no turn."""
+        with call.using_tensors():
+            answer = self.send(call.what, request, data)
+        call.mark_sent()
+        return await answer
 
     def release(self, segment: int) -> None:
         """Nobody awaits the reply. The end of the session frees the segment too."""

@@ -25,6 +25,11 @@ class Answer:
     payload: Array | None  # The bytes of the reply's segment, or of its data. None after an error.
     error: Error | None = None
 
+    @property
+    def data(self) -> Array:
+        assert self.payload is not None
+        return self.payload
+
 
 class Stream:
     """No caller waits for the network: gRPC's thread writes, and one of this class reads."""
@@ -87,7 +92,7 @@ class Stream:
             reply.keys.extend(part.keys)
         if reply.HasField("error"):
             return Answer(reply, None, from_status(reply.error.code, reply.error.message))
-        if not (self._descriptors and reply.HasField("segment")):
+        if not (self._descriptors and reply.HasField("segment")) or reply.segment.ipc_handle:
             return Answer(reply, np.frombuffer(b"".join(parts), np.uint8))
         try:
             mapping = self._descriptors.receive(reply.segment.id, reply.segment.size)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradkv._arguments import refusal
 from gradkv._errors import InvalidArgumentError
 from gradkv.v1 import gradkv_pb2 as pb
 
@@ -61,46 +60,21 @@ class Spec:
         """This tensor, in an array of bytes."""
         return memory[: self.nbytes].view(self.dtype).reshape(self.shape)
 
+    @property
+    def torch_dtype(self) -> Any:
+        return getattr(sys.modules["torch"], dtype_name(_CODES[self.dtype]))
+
+    def torch_view(self, memory: Tensor) -> Tensor:
+        """This tensor, in a torch tensor of bytes."""
+        return memory[: self.nbytes].view(self.torch_dtype).view(self.shape)
+
     def __str__(self) -> str:
         return f"{dtype_name(_CODES[self.dtype])}{list(self.shape)}"
 
 
-@dataclasses.dataclass(frozen=True)
-class Operand:
-    """A caller's tensor, or a new one that the caller is to get."""
-
-    array: Array  # In any layout and byte order.
-    spec: Spec
-    kind: Kind
-    finish: Callable[[], Tensor] | None  # Call it once `array` is filled. None if it cannot be.
-
-    def as_output(self) -> "Operand":
-        return self if self.finish else blank(self.spec, self.kind)
-
-
-def blank(spec: Spec, kind: Kind) -> Operand:
-    array = np.empty(spec.shape, spec.dtype)
-    return Operand(array, spec, kind, lambda: kind(array))
-
-
-def operand(what: str, x: Tensor) -> Operand:
-    array, kind = as_array(what, x)
-    spec = Spec(_supported(what, array.dtype), array.shape)
-    repeats = array.size > 0 and any(
-        stride == 0 and size > 1 for size, stride in zip(array.shape, array.strides, strict=True)
-    )
-    if repeats or not array.flags.writeable or isinstance(x, np.generic | int | float):
-        return Operand(array, spec, kind, None)
-    if is_torch(x) and (not x.is_cpu or x.is_neg()):
-        return Operand(array, spec, kind, lambda: _copy_back(array, x))
-    return Operand(array, spec, kind, lambda: x)
-
-
-def output(what: str, out: Tensor) -> Operand:
-    result = operand(what, out)
-    if result.finish is None:
-        raise InvalidArgumentError(f"{what}: out must be an array that can be written")
-    return result
+def spec_of(what: str, x: Tensor) -> Spec:
+    """Of an array or a torch tensor."""
+    return Spec(_supported(what, x.dtype), tuple(x.shape))
 
 
 def is_torch(x: object) -> bool:
@@ -129,13 +103,13 @@ def as_array(what: str, x: Tensor) -> tuple[Array, Kind]:
         raise InvalidArgumentError(f"{what}: cannot read this torch tensor: {error}") from None
 
 
-def dtype_and_kind(dtype: Any) -> tuple[np.dtype[Any], Kind]:
+def dtype_and_kind(what: str, dtype: Any) -> tuple[np.dtype[Any], Kind]:
     if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())):
-        return _named(str(dtype).removeprefix("torch.")), as_torch
+        return _supported(what, dtype), as_torch
     try:
-        return _supported("empty", np.dtype(dtype)), as_numpy
+        return _supported(what, np.dtype(dtype)), as_numpy
     except TypeError:
-        return _named(str(dtype)), as_numpy
+        return _supported(what, dtype), as_numpy
 
 
 def as_numpy(array: Array) -> Tensor:
@@ -149,6 +123,13 @@ def as_torch(array: Array, device: Any = "cpu") -> Tensor:
     return torch.from_numpy(array).to(device)
 
 
+def copy_into(x: Tensor, source: Tensor) -> Tensor:
+    """Writes a torch tensor of any sort, unseen by autograd, and returns it."""
+    with sys.modules["torch"].inference_mode(x.is_inference()):
+        x.detach().copy_(source)
+    return x
+
+
 def _as_numpy_scalar(array: Array) -> Tensor:
     return array[()] if array.ndim == 0 else array
 
@@ -157,22 +138,15 @@ def _as_number(array: Array) -> Tensor:
     return array.item() if array.ndim == 0 and array.dtype != bfloat16 else array
 
 
-def _copy_back(array: Array, x: Tensor) -> Tensor:
-    with sys.modules["torch"].inference_mode(x.is_inference()):
-        x.detach().copy_(as_torch(array))
-    return x
-
-
-def _named(name: str) -> np.dtype[Any]:
-    if name not in _BY_NAME:
-        raise refusal("dtype", name, "one of " + ", ".join(_BY_NAME))
-    return _BY_NAME[name]
-
-
-def _supported(what: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    little = dtype if dtype.isnative else dtype.newbyteorder("<")
-    if little not in _CODES:
+def _supported(what: str, dtype: Any) -> np.dtype[Any]:
+    """Takes NumPy's dtypes, torch's, and names."""
+    if isinstance(dtype, np.dtype):
+        little = dtype if dtype.isnative else dtype.newbyteorder("<")
+        found = little if little in _CODES else None
+    else:
+        found = _BY_NAME.get(str(dtype).removeprefix("torch."))
+    if found is None:
         raise InvalidArgumentError(
             f"{what}: the dtype is {dtype}; convert it to one of {', '.join(_BY_NAME)}"
         )
-    return little
+    return found

@@ -1,65 +1,123 @@
-"""Moves one call's tensor to the daemon and its result back, by the cheapest way for each."""
+"""Moves one call's tensors to the daemon and its results back, by the cheapest way for each."""
 
-import numpy as np
+import itertools
+from collections.abc import Iterable
+from typing import Self
 
-from gradkv._memory import Memory
+from gradkv._errors import Error, within
+from gradkv._gpu_memory import Event, GpuMemory, Gpus
+from gradkv._memory import HostMemory, Memory, Slot
+from gradkv._operands import Operand, Source
 from gradkv._stream import Answer
-from gradkv._tensors import Array, Kind, Operand, Spec, Tensor
+from gradkv._tensors import Kind, Spec, Tensor
+from gradkv._torch_cuda import Stream
 from gradkv.v1 import gradkv_pb2 as pb
 
 
 class Transfer:
     """A side that is not in shared memory goes through the slot, or with none in the messages."""
 
-    def __init__(
-        self, memory: Memory, spec: Spec, source: Operand | None, target: Operand | None
-    ) -> None:
+    memory: Memory
+
+    def __init__(self, spec: Spec, source: Source | None, target: Operand | None) -> None:
         self.spec = spec
-        self.slot: Array | None = None
-        self._memory = memory
+        self.nbytes = source.nbytes if source else spec.nbytes
+        self.slot: Slot | None = None
+        self.after_event = 0
         self._source = source
         self._target = target
-        self._input = memory.find(source.array) if source else None
-        self._output = memory.find(target.array) if target else None
-        copies = (source and not self._input) or (target and not self._output)
-        self.wants_slot = bool(copies) and memory.needs_slot(spec.nbytes)
+
+    @property
+    def stream(self) -> Stream | None:
+        """The caller's, if the transfer has bytes and all of them are on one GPU."""
+        streams = {side.stream for side in (self._source, self._target) if side}
+        return streams.pop() if len(streams) == 1 and self.nbytes else None
+
+    @property
+    def on_gpu(self) -> bool:
+        return isinstance(self.memory, GpuMemory)
+
+    def route(self, memory: Memory) -> None:
+        self.memory = memory
+        alignment = self.spec.dtype.itemsize
+        self._input = memory.find(self._source, alignment) if self._source else None
+        self._output = memory.find(self._target, alignment) if self._target else None
+        copies = (self._source and not self._input) or (self._target and not self._output)
+        self.wants_slot = bool(copies) and memory.needs_slot(self.nbytes)
+
+    def fill(self) -> None:
+        if self.slot and self._source and not self._input:
+            self.memory.fill(self.slot, self._source)
 
     def load(self, request: pb.Request) -> bytes:
         """Completes the request, and returns the data that goes with it."""
         request.tensor.CopyFrom(self.spec.to_wire())
-        in_slot = None if self.slot is None else self._memory.find(self.slot)
+        request.after_event = self.after_event
+        if not self.on_gpu:  # There, it came before the event.
+            self.fill()
+        in_slot = self.slot.range if self.slot else None
         if self._target and (output := self._output or in_slot):
             request.output.CopyFrom(output)
         if not self._source:
             return b""
         if not (source := self._input or in_slot):
-            return self._source.array.astype(self.spec.dtype, copy=False).tobytes()
-        if self.slot is not None and not self._input:
-            _copy(self.spec.view(self.slot), self._source.array)
+            return self._source.tobytes()
         request.input.CopyFrom(source)
         return b""
 
     def unload(self, answer: Answer) -> Tensor:
         if not (self._target and self._target.finish):
             return None
-        if not self._output:
-            result = answer.payload if self.slot is None else self.slot
-            assert result is not None
-            _copy(self._target.array, self.spec.view(result))
+        if self.slot and not self._output:
+            self.memory.drain(self.slot, self._target)
+        elif not self._output:
+            self._target.copy_from(answer.data)
         return self._target.finish()
 
 
-def new_tensors(answer: Answer, kind: Kind) -> list[Tensor]:
+class Shipment:
+    """The transfers of one call. Those on a GPU share an event, until all have been answered."""
+
+    def __init__(self, host: HostMemory, gpus: Gpus) -> None:
+        self._host = host
+        self._gpus = gpus
+        self._on_gpus: dict[Stream, tuple[GpuMemory, Event, list[Transfer]]] = {}
+
+    async def add(self, what: str, transfer: Transfer, host_only: bool = False) -> None:
+        stream = None if host_only else transfer.stream
+        if stream is None or (memory := await self._gpus.memory(what, stream)) is None:
+            return transfer.route(self._host)
+        transfer.route(memory)
+        if stream not in self._on_gpus:
+            try:
+                self._on_gpus[stream] = memory, await memory.take_event(), []
+            except Error as error:
+                raise within(what, error) from None
+        self._on_gpus[stream][2].append(transfer)
+
+    def queue_on_gpus(self) -> None:
+        """Once all have their slots: queues the copies, and the event that the daemon awaits."""
+        for stream, (memory, event, transfers) in self._on_gpus.items():
+            for transfer in transfers:
+                if transfer.slot:
+                    memory.claim(transfer.slot, stream)
+                transfer.fill()
+                transfer.after_event = event.id
+            memory.record(event, stream)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for memory, event, _transfers in self._on_gpus.values():
+            memory.give_back(event)
+
+
+def new_tensors(answer: Answer, kind: Kind | Iterable[Kind]) -> list[Tensor]:
     """The tensors of a reply, each in ordinary memory of its own."""
-    assert answer.payload is not None
     tensors, offset = [], 0
-    for spec in map(Spec.from_wire, answer.reply.tensors):
-        tensors.append(kind(spec.view(answer.payload[offset : offset + spec.nbytes].copy())))
+    kinds = itertools.repeat(kind) if callable(kind) else kind
+    for spec, make in zip(map(Spec.from_wire, answer.reply.tensors), kinds, strict=False):
+        tensors.append(make(spec.view(answer.data[offset : offset + spec.nbytes].copy())))
         offset += spec.nbytes
     return tensors
-
-
-def _copy(target: Array, source: Array) -> None:
-    if target.dtype.names and target.dtype == source.dtype:  # NumPy copies records slowly.
-        target, source = target.view(np.uint16), source.view(np.uint16)
-    np.copyto(target, source)

@@ -1,0 +1,81 @@
+"""Saves and loads the store, together with the positions of the batches."""
+
+import concurrent.futures
+import os
+from collections.abc import Mapping
+
+from gradkv._arguments import describe, refusal, seconds_of
+from gradkv._bookmark import Bookmark
+from gradkv._catalog import Catalog
+from gradkv._connection import Connection
+from gradkv._errors import InvalidArgumentError, within
+from gradkv._future import in_background
+from gradkv._loop import Call
+from gradkv.v1 import gradkv_pb2 as pb
+
+type Folder = str | os.PathLike[str]
+type _Positions = Mapping[str, pb.BatchPosition]
+
+
+class Checkpoints:
+    def __init__(self, connection: Connection, catalog: Catalog) -> None:
+        self._loop = connection.loop
+        self._session = connection.session
+        self._catalog = catalog
+        self._bookmarks: dict[str, Bookmark] = {}
+
+    def bookmark(self, name: str) -> Bookmark:
+        return self._bookmarks.setdefault(name, Bookmark())
+
+    def save(self, folder: Folder, timeout: float | None) -> Call[None]:
+        save = pb.Save(folder=_path_of(folder))
+        for name, bookmark in self._bookmarks.copy().items():
+            if (position := bookmark.position()) is not None:
+                save.positions[name].CopyFrom(position)
+        request = pb.Request(timeout_seconds=seconds_of(timeout), save=save)
+
+        async def work(call: Call[None]) -> None:
+            await self._session.ask(call, request)
+
+        return Call(self._loop, describe("save", save.folder), work)
+
+    def load(self, folder: Folder, timeout: float | None) -> None:
+        self._restore(self._load(folder, timeout).wait())
+
+    def load_async(self, folder: Folder, timeout: float | None) -> concurrent.futures.Future[None]:
+        """Sends at once, to keep its place among the caller's calls. Moving batches blocks."""
+        loaded = self._load(folder, timeout).start()
+
+        def load() -> None:
+            self._restore(loaded.result())
+
+        return in_background(load)()
+
+    def _load(self, folder: Folder, timeout: float | None) -> Call[_Positions]:
+        request = pb.Request(timeout_seconds=seconds_of(timeout), load={"folder": _path_of(folder)})
+
+        async def work(call: Call[_Positions]) -> _Positions:
+            answer = await self._session.ask(call, request)
+            self._catalog.lanes.forget_rounds()
+            return answer.reply.positions
+
+        return Call(self._loop, describe("load", request.load.folder), work)
+
+    def _restore(self, positions: _Positions) -> None:
+        refusals = []
+        for name, position in sorted(positions.items()):
+            try:
+                self.bookmark(name).restore(position)
+            except InvalidArgumentError as error:
+                refusals.append(error)
+        if refusals:
+            raise within("load restored the keys, but not all batches", refusals[0])
+
+
+def _path_of(folder: Folder) -> str:
+    try:
+        path = os.fsdecode(folder)
+        path.encode()
+    except (TypeError, UnicodeError):
+        raise refusal("folder", folder, "a path in UTF-8") from None
+    return path

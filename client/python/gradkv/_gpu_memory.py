@@ -1,0 +1,141 @@
+"""The buffers and events that the daemon shares on a GPU, through CUDA IPC."""
+
+import asyncio
+import ctypes
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+
+from gradkv._cuda import Context, CudaError
+from gradkv._errors import Error, FailedPreconditionError, InvalidArgumentError, within
+from gradkv._loop import Loop
+from gradkv._memory import Lease, Memory, Slot, Window
+from gradkv._operands import OnGpu, Operand, Source
+from gradkv._session import Session
+from gradkv._tensors import Tensor
+from gradkv._torch_cuda import Stream
+from gradkv.v1 import gradkv_pb2 as pb
+
+
+@dataclasses.dataclass(frozen=True)
+class Event:
+    id: int
+    handle: ctypes.c_void_p
+
+
+class GpuMemory(Memory):
+    def __init__(self, session: Session, loop: Loop, stream: Stream) -> None:
+        super().__init__(session, loop, slab_bytes=2 << 20)
+        self._adopt = stream.adopt
+        # The daemon frees nothing while the lifeline is open, and each mapping holds the context.
+        self._context = Context(stream.gpu, tied=session.lifeline())
+        self._idle_events: list[Event] = []
+        self._first_slot: Slot | None = None
+
+    async def probe(self) -> None:
+        """Fails unless both events and memory can be shared. Later calls use what it made."""
+        self.give_back(await self.take_event())
+        self._first_slot = await self.slot("CUDA IPC", 1)
+
+    def close(self) -> None:
+        """After the last call. What tensors still use stays mapped until they die."""
+        for event in self._idle_events:
+            self._context.close_event(event.handle)
+        del self._context, self._first_slot
+
+    async def take_event(self) -> Event:
+        if self._idle_events:
+            return self._idle_events.pop()
+        request = pb.Request(create_event={"gpu": self._context.uuid})
+        shared = (await self._session.send("create event", request)).reply.event
+        return Event(shared.id, self._context.open_event(shared.ipc_handle))
+
+    def give_back(self, event: Event) -> None:
+        self._idle_events.append(event)
+
+    def record(self, event: Event, stream: Stream) -> None:
+        self._context.record(event.handle, stream.handle)
+
+    def claim(self, slot: Slot, stream: Stream) -> None:
+        """The copy of an earlier call may still be in the queue of another stream."""
+        if slot.stream and slot.stream != stream:
+            self._context.order(slot.stream.handle, stream.handle)
+        slot.stream = stream
+
+    def needs_slot(self, size: int) -> bool:
+        return True
+
+    def fill(self, slot: Slot, source: Source) -> None:
+        assert isinstance(source, OnGpu)
+        source.stream.copy(source.spec.torch_view(slot.view), source.tensor)
+
+    def drain(self, slot: Slot, target: Operand) -> None:
+        assert isinstance(target, OnGpu)
+        target.stream.copy(target.tensor, target.spec.torch_view(slot.view))
+
+    async def _map(self, size: int) -> tuple[Lease, Callable[[], object]]:
+        request = pb.Request(allocate={"size": size, "gpu": self._context.uuid})
+        segment = (await self._session.send("allocate", request)).reply.segment
+        try:
+            address = self._context.open_memory(segment.ipc_handle)
+        except CudaError:
+            self._session.release(segment.id)
+            raise
+        return Lease(segment, address), functools.partial(self._context.close_memory, address)
+
+    def _view(self, lease: Lease, start: int, size: int) -> Tensor:
+        return self._adopt(Window(lease, start, size, "__cuda_array_interface__"))
+
+    def _release(self, segment: int, unmap: Callable[[], object]) -> None:
+        def off_the_loop() -> None:
+            unmap()
+            self._loop.post(lambda: self._session.release(segment))
+
+        self._loop.callbacks.run(off_the_loop)
+
+
+class Gpus:
+    """Finds out, once for each GPU, whether its memory can be shared. For the loop's thread."""
+
+    def __init__(self, session: Session, loop: Loop) -> None:
+        self._session = session
+        self._loop = loop
+        self._memories: dict[int, GpuMemory | None] = {}
+        self._lock = asyncio.Lock()
+        loop.at_end(self._close)
+
+    async def memory(self, what: str, stream: Stream) -> GpuMemory | None:
+        """None if tensors have to go through the host."""
+        async with self._lock:
+            if stream.gpu not in self._memories:
+                self._session.check_open(what)
+                try:
+                    self._memories[stream.gpu] = await self._open(stream)
+                except (CudaError, FailedPreconditionError, InvalidArgumentError) as error:
+                    self._session.check_open(what)
+                    self._memories[stream.gpu] = None
+                    warnings.warn(
+                        f"gradkv copies the tensors on cuda:{stream.gpu} through host memory, "
+                        f"which is slower: {error}",
+                        RuntimeWarning,
+                        stacklevel=1,
+                    )
+                except Error as error:
+                    raise within(what, error) from None
+            return self._memories[stream.gpu]
+
+    async def _open(self, stream: Stream) -> GpuMemory:
+        if not self._session.has_shared_memory:
+            raise FailedPreconditionError("CUDA IPC needs the daemon's Unix socket, not TCP")
+        memory = GpuMemory(self._session, self._loop, stream)
+        try:
+            await memory.probe()
+        except Error:
+            memory.close()
+            raise
+        return memory
+
+    def _close(self) -> None:
+        for memory in filter(None, self._memories.values()):
+            memory.close()
