@@ -11,6 +11,6 @@ cc_library(
     deps = [
         "//client:fork",
         "//tensor",
-        "@deps//:cuda",
+        "@deps//:cuda_header",
     ],
 )

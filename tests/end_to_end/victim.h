@@ -12,7 +12,7 @@
 namespace gradkv {
 
 inline constexpr int64_t kVictimElements = 1'000'000;
-inline const InitOptions kVictimRule = {.optimizer = Sgd{.lr = 1}};
+inline constexpr InitOptions kVictimRule = {.optimizer = Sgd{.lr = 1}};
 
 // Keys whose tensors travel in messages, and together far exceed a Unix socket's buffer.
 class SmallKeys {
