@@ -100,18 +100,16 @@ HWY_INLINE void WithFormatOf(DType dtype, Visit visit) {
 
 void StepOnTarget(DType dtype, const Stepper::Factors& factors, size_t count,
                   const std::byte* gradient, const Stepper::Memory& memory) {
-  WithFormatOf(dtype, [&]<typename Format>(Format) HWY_ATTR {
+  WithFormatOf(dtype, [&, count, gradient]<typename Format>(Format) HWY_ATTR {
     using Whole = hn::ScalableTag<typename Format::Lane>;
     using One = hn::CappedTag<typename Format::Lane, 1>;
     const size_t lanes = hn::Lanes(Whole());
-    const size_t end = count;
-    const std::byte* const from = gradient;
     size_t i = 0;
-    for (const VectorStep<Format, Whole> step(factors, memory); i + lanes <= end; i += lanes) {
-      step.Run(from, i);
+    for (const VectorStep<Format, Whole> step(factors, memory); i + lanes <= count; i += lanes) {
+      step.Run(gradient, i);
     }
-    if (i == end) return;
-    for (const VectorStep<Format, One> step(factors, memory); i < end; ++i) step.Run(from, i);
+    if (i == count) return;
+    for (const VectorStep<Format, One> step(factors, memory); i < count; ++i) step.Run(gradient, i);
   });
 }
 

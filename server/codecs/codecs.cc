@@ -25,10 +25,11 @@ using codecs::Code;
 
 // The first byte of an encoded chunk says what follows.
 enum class Form : uint8_t {
-  kNotFinite = 1,  // Nothing.
-  kCoded,          // The bytes of the codec's Code.
-  kTallies,        // A 2-bit total.
-  kFloats,         // A 2-bit total whose tallies would be larger than its float32 values.
+  kAbsent,     // Stands for an empty Cord, which is malformed.
+  kNotFinite,  // Nothing.
+  kCoded,      // The bytes of the codec's Code.
+  kTallies,    // A 2-bit total.
+  kFloats,     // A 2-bit total whose tallies would be larger than its float32 values.
 };
 
 struct Message {
@@ -81,7 +82,7 @@ absl::Cord Wrap(Form form, std::span<const std::byte> body = {}) {
   return buffer.Lend();
 }
 
-// The body lies in `cord`. An empty one has none of the forms.
+// The body lies in `cord`.
 Message Open(absl::Cord& cord) {
   const auto bytes = std::as_bytes(std::span(cord.Flatten()));
   if (bytes.empty()) return {};

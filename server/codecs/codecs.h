@@ -8,7 +8,7 @@
 // A residual is one float32 per element, at first zeros. It is added to what is to be sent, and
 // then holds what the encoding left out. A chunk with an infinity or a NaN in it leaves the
 // residual as it is, and decodes to NaNs at the end, so one bad step is seen by all and poisons no
-// later one.
+// later one. The arithmetic is float32, so a float64 beyond its range counts as an infinity.
 
 #include <cstddef>
 #include <span>
