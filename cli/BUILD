@@ -2,13 +2,18 @@ package(default_visibility = ["//tests:__subpackages__"])
 
 cc_binary(
     name = "gradkv",
+    visibility = ["//visibility:public"],
+    deps = [":main"],
+)
+
+cc_library(
+    name = "main",
     srcs = ["main.cc"],
     # It runs once, and CLI11 takes far longer to compile with optimization.
     copts = [
         "-O0",
         "-U_FORTIFY_SOURCE",
     ],
-    visibility = ["//visibility:public"],
     deps = [
         ":bench",
         ":launch",

@@ -46,6 +46,13 @@ absl::StatusOr<std::string> ParseFolder(const std::string& text) {
       absl::StrCat("cannot make the folder \"", text, "\": ", error.message()));
 }
 
+absl::StatusOr<LocalReduce> ParseLocalReduce(const std::string& text) {
+  if (text == "tree") return LocalReduce::kTree;
+  if (text == "nccl") return LocalReduce::kNccl;
+  if (text == "auto") return LocalReduce::kAuto;
+  return absl::InvalidArgumentError(absl::StrCat("\"", text, "\" is not tree, nccl or auto"));
+}
+
 absl::StatusOr<bool> SwitchOn(const std::string& /*text*/) { return true; }
 
 absl::Status SetLogLevel(const std::string& level, DaemonSettings& settings) {
@@ -103,9 +110,16 @@ std::vector<DaemonFlag> DaemonFlags() {
                "that of the fastest daemon"),
        Into(&Config::nic_bits_per_second, ParseBitsPerSecond)},
       {"--topology", "FILE",
-       "Reduce this host's tensors over trees planned for FILE, as in `gradkv plan`; `auto` reads "
-       "this machine",
+       Default("The GPUs and links that trees are planned for, as in `gradkv plan`; `auto` reads "
+               "this machine at once",
+               "this machine, when a worker first asks for device memory"),
        SetTopology},
+      {"--devices", "LIST",
+       "With --topology: CUDA's number for each of its GPUs; 0,0,0,0 puts four on one card",
+       Into(&Config::devices, ParseGpuList)},
+      {"--local-reduce", "WORD",
+       Default("What adds this host's device tensors: tree, nccl, or auto for the faster", "tree"),
+       Into(&Config::local_reduce, ParseLocalReduce)},
       {"--data-dir", "DIR", "The folder under which checkpoints are saved; without it, none are",
        Into(&Config::data_dir, ParseFolder)},
       {"--memory-limit", "SIZE",

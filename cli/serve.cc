@@ -55,6 +55,7 @@ absl::Status Serve(const DaemonArguments& arguments) {
   GRADKV_ASSIGN_OR_RETURN(const DaemonSettings settings, ParseDaemonArguments(arguments));
   const sigset_t signals = BlockSignals(std::array{SIGINT, SIGTERM, SIGUSR1});
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // Under `ulimit -f`, only the call that goes beyond it fails.
   RaiseDescriptorLimit();
   LogToStderr(settings.log_level);
 

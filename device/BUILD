@@ -21,28 +21,40 @@ cc_library(
 )
 
 cuda_object(
-    name = "cuda_add",
-    src = "cuda_add.cu",
+    name = "sum_kernel",
+    src = "sum_kernel.cu",
     hdrs = [
-        "cuda_add.h",
+        "sum_kernel.h",
+        "sum_launch.h",
         "//tensor:dtype.h",
     ],
 )
 
+# The kernel and the runtime are members of archives, so a program that defines their functions
+# earlier on its link line gets neither. That is how tests run this code with no GPU.
 cc_library(
     name = "cuda",
     srcs = [
-        "cuda_add.h",
+        "cuda_calls.h",
         "cuda_device.cc",
-        ":cuda_add",
+        "cuda_export.cc",
+        "nccl_library.cc",
+        "sum_packing.cc",
+        ":sum_kernel",
     ],
     hdrs = [
         "cuda_device.h",
+        "cuda_export.h",
         "cuda_gpu.h",
+        "nccl_library.h",
+        "sum_kernel.h",
+        "sum_launch.h",
+        "sum_packing.h",
     ],
     deps = [
         ":device",
         "//tensor",
+        "//tensor:kernels",
         "@deps//:absl",
         "@deps//:cuda",
     ],

@@ -3,30 +3,20 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
+#include <map>
 #include <memory>
 #include <string_view>
 #include <utility>
 
-#include "absl/log/check.h"
+#include "absl/base/const_init.h"
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
-#include "device/cuda_add.h"
+#include "device/cuda_calls.h"
+#include "device/sum_packing.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv {
 namespace {
-
-static_assert(Stream::kMaxTerms == CudaSum::kMaxTerms);
-
-// The current device belongs to the calling thread, and any thread may call, so every call sets it.
-template <typename Call>
-absl::Status OnGpu(int gpu, std::string_view what, Call call) {
-  cudaError_t error = cudaSetDevice(gpu);
-  if (error == cudaSuccess) error = call();
-  if (error == cudaSuccess) return absl::OkStatus();
-  return {error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
-                                             : absl::StatusCode::kInternal,
-          absl::StrCat("GPU ", gpu, " cannot ", what, ": ", cudaGetErrorString(error))};
-}
 
 class CudaEvent final : public Event {
  public:
@@ -58,19 +48,17 @@ class CudaStream final : public Stream {
     Try("destroy a stream", [&] { return cudaStreamDestroy(handle_); });
   }
 
+  cudaStream_t handle() const { return handle_; }
+
   // With unified addressing the pointers say where they are, so this makes peer copies too.
   void Copy(const std::byte* from, size_t bytes, std::byte* to) override {
     Try("copy", [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle_); });
   }
 
-  void Add(DType dtype, size_t count, std::span<const Term> terms, std::byte* output) override {
-    CHECK(terms.size() >= 2 && terms.size() <= kMaxTerms);
-    CudaSum sum{.count = count, .output = output};
-    for (const Term& term : terms) {
-      sum.data[sum.terms] = term.data;
-      sum.scales[sum.terms++] = term.scale;
+  void Add(DType dtype, std::span<const Sum> sums) override {
+    for (const SumLaunch& launch : PackSums(dtype, sums)) {
+      Try("add", [&] { return LaunchSums(dtype, launch, handle_); });
     }
-    Try("add", [&] { return LaunchSum(dtype, sum, handle_); });
   }
 
   void Record(Event& event) override {
@@ -112,8 +100,7 @@ class CudaStream final : public Stream {
     std::move(pending->done)(pending->error);
   }
 
-  template <typename Function>
-  void Try(std::string_view what, Function call) {
+  void Try(std::string_view what, absl::FunctionRef<cudaError_t()> call) {
     error_.Update(OnGpu(gpu_, what, call));
   }
 
@@ -131,19 +118,13 @@ class CudaDevice final : public Device {
   explicit CudaDevice(int gpu) : gpu_(gpu) {}
 
   absl::StatusOr<DeviceMemory> Allocate(size_t bytes) override {
-    void* data = nullptr;
-    GRADKV_RETURN_IF_ERROR(
-        OnGpu(gpu_, "allocate memory", [&] { return cudaMalloc(&data, bytes); }));
-    return Own(data, cudaFree);
+    return Own("allocate memory", [&](void** data) { return cudaMalloc(data, bytes); }, cudaFree);
   }
 
   // Pinned, because a copy to or from pageable memory may block the thread that queues it.
   absl::StatusOr<DeviceMemory> AllocateStaging(size_t bytes) override {
-    void* data = nullptr;
-    GRADKV_RETURN_IF_ERROR(OnGpu(gpu_, "pin host memory", [&] {
-      return cudaHostAlloc(&data, bytes, cudaHostAllocPortable);
-    }));
-    return Own(data, cudaFreeHost);
+    const auto pin = [&](void** data) { return cudaHostAlloc(data, bytes, cudaHostAllocPortable); };
+    return Own("pin host memory", pin, cudaFreeHost);
   }
 
   absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override {
@@ -162,42 +143,54 @@ class CudaDevice final : public Device {
     return std::make_unique<CudaStream>(gpu_, handle);
   }
 
+  bool Reaches(const Device& peer) override {
+    const int other = static_cast<const CudaDevice&>(peer).gpu_;
+    if (other == gpu_) return true;
+    const absl::MutexLock lock(mutex_);
+    const auto [entry, is_new] = reached_.try_emplace(other);
+    if (is_new) entry->second = EnablePeerAccess(other).ok();
+    return entry->second;
+  }
+
  private:
-  DeviceMemory Own(void* data, cudaError_t (*release)(void*)) const {
-    return {static_cast<std::byte*>(data), [gpu = gpu_, release](std::byte* unused) {
-              OnGpu(gpu, "free memory", [&] { return release(unused); }).IgnoreError();
-            }};
+  absl::StatusOr<DeviceMemory> Own(std::string_view what,
+                                   absl::FunctionRef<cudaError_t(void**)> allocate,
+                                   cudaError_t (*release)(void*)) const {
+    void* data = nullptr;
+    const absl::ReaderMutexLock lock(AllocationLock());
+    GRADKV_RETURN_IF_ERROR(OnGpu(gpu_, what, [&] { return allocate(&data); }));
+    return DeviceMemory(static_cast<std::byte*>(data), [gpu = gpu_, release](std::byte* unused) {
+      const absl::ReaderMutexLock lock(AllocationLock());
+      OnGpu(gpu, "free memory", [&] { return release(unused); }).IgnoreError();
+    });
   }
 
-  int gpu_;
+  // This fails too for a GPU that has all the peers that it may have.
+  absl::Status EnablePeerAccess(int peer) const {
+    const absl::ReaderMutexLock lock(AllocationLock());
+    return OnGpu(gpu_, "reach its peer", [&] {
+      int possible = 0;
+      cudaError_t error = cudaDeviceCanAccessPeer(&possible, gpu_, peer);
+      if (error != cudaSuccess) return error;
+      error = possible != 0 ? cudaDeviceEnablePeerAccess(peer, 0) : cudaErrorPeerAccessUnsupported;
+      return error == cudaErrorPeerAccessAlreadyEnabled ? cudaSuccess : error;
+    });
+  }
+
+  const int gpu_;
+  absl::Mutex mutex_;
+  std::map<int, bool> reached_ ABSL_GUARDED_BY(mutex_);
 };
-
-// From the current device, `gpu`. Without peer access, CUDA copies through host memory.
-cudaError_t EnablePeers(int gpu, std::span<const int> peers) {
-  for (const int peer : peers) {
-    if (peer == gpu) continue;
-    int possible = 0;
-    cudaError_t error = cudaDeviceCanAccessPeer(&possible, gpu, peer);
-    if (error == cudaSuccess && possible != 0) error = cudaDeviceEnablePeerAccess(peer, 0);
-    if (error != cudaSuccess && error != cudaErrorPeerAccessAlreadyEnabled &&
-        error != cudaErrorTooManyPeers) {
-      return error;
-    }
-  }
-  return cudaSuccess;
-}
 
 // None of these calls needs a current device, so none starts a context.
 cudaError_t Describe(int gpu, int count, CudaGpu& out) {
   std::array<char, 32> bus_id{};
-  int major = 0;
-  int minor = 0;
+  cudaDeviceProp properties{};
   cudaError_t error = cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), gpu);
-  if (error == cudaSuccess)
-    error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu);
-  if (error == cudaSuccess)
-    error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, gpu);
-  out = {bus_id.data(), 10 * major + minor};
+  if (error == cudaSuccess) error = cudaGetDeviceProperties(&properties, gpu);
+  out = {.bus_id = bus_id.data(),
+         .architecture = 10 * properties.major + properties.minor,
+         .uuid = std::string(properties.uuid.bytes, sizeof(properties.uuid.bytes))};
   for (int peer = 0; peer < count && error == cudaSuccess; ++peer) {
     int possible = 0;
     if (peer != gpu) error = cudaDeviceCanAccessPeer(&possible, gpu, peer);
@@ -220,6 +213,24 @@ absl::StatusOr<int> CountCudaDevices() {
 
 }  // namespace
 
+absl::Status OnGpu(int gpu, std::string_view what, absl::FunctionRef<cudaError_t()> call) {
+  cudaError_t error = cudaSetDevice(gpu);
+  if (error == cudaSuccess) error = call();
+  if (error == cudaSuccess) return absl::OkStatus();
+  return {error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
+                                             : absl::StatusCode::kInternal,
+          absl::StrCat("GPU ", gpu, " cannot ", what, ": ", cudaGetErrorString(error))};
+}
+
+absl::Mutex& AllocationLock() {
+  constinit static absl::Mutex lock(absl::kConstInit);
+  return lock;
+}
+
+cudaStream_t HandleOf(const Stream& stream) {
+  return static_cast<const CudaStream&>(stream).handle();
+}
+
 absl::StatusOr<std::vector<CudaGpu>> ListCudaGpus() {
   const absl::StatusOr<int> count = CountCudaDevices();
   if (!count.ok()) {
@@ -236,13 +247,6 @@ absl::StatusOr<std::vector<CudaGpu>> ListCudaGpus() {
   return gpus;
 }
 
-absl::StatusOr<Devices> OpenCudaDevices(std::span<const int> gpus) {
-  Devices devices;
-  for (const int gpu : gpus) {
-    GRADKV_RETURN_IF_ERROR(OnGpu(gpu, "be opened", [&] { return EnablePeers(gpu, gpus); }));
-    devices.push_back(std::make_unique<CudaDevice>(gpu));
-  }
-  return devices;
-}
+std::unique_ptr<Device> MakeCudaDevice(int gpu) { return std::make_unique<CudaDevice>(gpu); }
 
 }  // namespace gradkv

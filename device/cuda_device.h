@@ -1,7 +1,7 @@
 #ifndef GRADKV_DEVICE_CUDA_DEVICE_H_
 #define GRADKV_DEVICE_CUDA_DEVICE_H_
 
-#include <span>
+#include <memory>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -10,11 +10,13 @@
 
 namespace gradkv {
 
-// At least one, or an error that says why there is none. Safe on a machine with no driver.
+// At least one, or an error that says why there is none. Safe on a machine with no driver. It makes
+// no context.
 absl::StatusOr<std::vector<CudaGpu>> ListCudaGpus();
 
-// The devices that CUDA numbers so, in this order, with peer access between those that support it.
-absl::StatusOr<Devices> OpenCudaDevices(std::span<const int> gpus);
+// On the GPU that CUDA numbers so, which gets its context at the device's first use. Several
+// devices may share a GPU.
+std::unique_ptr<Device> MakeCudaDevice(int gpu);
 
 }  // namespace gradkv
 

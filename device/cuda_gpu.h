@@ -12,6 +12,7 @@ struct CudaGpu {
   std::string bus_id;
   int architecture = 0;          // As in sm_80.
   std::vector<bool> can_access;  // The memory of each GPU of the list.
+  std::string uuid;              // 16 bytes.
 };
 
 }  // namespace gradkv

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -19,6 +20,16 @@ namespace gradkv {
 
 // Uninitialized at first. It must be kept until the work that uses it has finished.
 using DeviceMemory = std::shared_ptr<std::byte>;
+
+// output = Σ scale·data, over `count` elements of any alignment. The output may be the very memory
+// of a term.
+struct Sum {
+  static constexpr size_t kMaxTerms = 8;
+
+  size_t count;
+  absl::InlinedVector<Term, kMaxTerms> terms;  // From 1 to kMaxTerms.
+  std::byte* output;
+};
 
 // A point in a stream's work, for other streams to wait for.
 class Event {
@@ -33,17 +44,15 @@ class Stream {
  public:
   using Callback = absl::AnyInvocable<void(absl::Status) &&>;
 
-  static constexpr size_t kMaxTerms = 8;
-
   // Waits for the queued work.
   virtual ~Stream() = default;
 
-  // Between this device's memory and staging memory, or from any device's memory to this one's.
-  // The ranges do not overlap.
+  // Between this device's memory and any device's staging memory, or to this device's memory from
+  // that of one that it reaches. The ranges do not overlap.
   virtual void Copy(const std::byte* from, size_t bytes, std::byte* to) = 0;
 
-  // Combine(), to the bit, for 2 to kMaxTerms terms in this device's memory.
-  virtual void Add(DType dtype, size_t count, std::span<const Term> terms, std::byte* output) = 0;
+  // Combine(), to the bit, in this device's memory. The sums share launches and run in any order.
+  virtual void Add(DType dtype, std::span<const Sum> sums) = 0;
 
   // Moves `event`, which is this device's, to the end of the work queued so far.
   virtual void Record(Event& event) = 0;
@@ -70,6 +79,9 @@ class Device {
 
   virtual absl::StatusOr<std::unique_ptr<Event>> CreateEvent() = 0;
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream() = 0;
+
+  // Whether this device's streams can copy from `peer`'s memory. Asking is what makes it possible.
+  virtual bool Reaches(const Device& peer) = 0;
 };
 
 // By GPU number.

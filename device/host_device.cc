@@ -39,10 +39,11 @@ class HostStream final : public Stream {
     });
   }
 
-  void Add(DType dtype, size_t count, std::span<const Term> terms, std::byte* output) override {
-    CHECK(terms.size() >= 2 && terms.size() <= kMaxTerms);
-    Queue([=, this, kept = std::vector(terms.begin(), terms.end())] {
-      if (Healthy()) Combine(dtype, count, kept, {&output, 1});
+  void Add(DType dtype, std::span<const Sum> sums) override {
+    for (const Sum& sum : sums) CHECK(!sum.terms.empty() && sum.terms.size() <= Sum::kMaxTerms);
+    Queue([dtype, this, kept = std::vector(sums.begin(), sums.end())] {
+      if (!Healthy()) return;
+      for (const Sum& sum : kept) Combine(dtype, sum.count, sum.terms, {&sum.output, 1});
     });
   }
 
@@ -122,6 +123,8 @@ class HostDevice final : public Device {
           absl::StrCat("a host device cannot start a stream's thread: ", error.what()));
     }
   }
+
+  bool Reaches(const Device& /*peer*/) override { return true; }
 
  private:
   const StreamHook hook_;

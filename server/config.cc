@@ -51,6 +51,11 @@ absl::Status Config::Validate() const {
   if (!(nic_bits_per_second == 0 || (nic_bits_per_second >= 1e3 && nic_bits_per_second <= 1e15))) {
     return invalid("--nic-speed must be from 1kbit to 1000tbit");
   }
+  if (!devices.empty() && !topology) return invalid("--devices needs --topology");
+  if (!devices.empty() && std::ssize(devices) != topology->size()) {
+    return invalid("--devices lists ", devices.size(), " GPUs, but the topology has ",
+                   topology->size());
+  }
   if (memory_limit == 0) return invalid("--memory-limit must be above 0");
   if (threads < 1 || threads > kMostThreads) {
     return invalid("--threads must be from 1 to ", kMostThreads);

@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "proto/address.h"
+#include "server/local/local_options.h"
 #include "topology/machine.h"
 
 namespace gradkv {
@@ -47,6 +49,9 @@ struct Config {
 
   absl::Duration liveness_timeout = absl::Seconds(10);
   absl::Duration progress_timeout = absl::Minutes(10);
+
+  std::vector<int> devices;
+  LocalReduce local_reduce = LocalReduce::kTree;
 };
 
 }  // namespace gradkv

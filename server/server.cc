@@ -32,6 +32,15 @@ void KeepFreedChunks() {
   mallopt(M_TRIM_THRESHOLD, 128 << 20);
 }
 
+LocalOptions ToLocalOptions(const Config& config) {
+  return {.topology = config.topology,
+          .devices = config.devices,
+          .local_reduce = config.local_reduce,
+          .nccl_timeout = config.progress_timeout,
+          .note = [](const std::string& line) { spdlog::info("{}", line); },
+          .warn = [](const std::string& line) { spdlog::warn("{}", line); }};
+}
+
 // Puts the parts together, and takes them apart in the right order.
 class Assembly final : public Server, public Handlers {
  public:
@@ -52,7 +61,7 @@ class Assembly final : public Server, public Handlers {
   }
 
   absl::Status Open() {
-    GRADKV_ASSIGN_OR_RETURN(back_end_, LocalBackEnd::Create(config_.topology, pool_));
+    GRADKV_ASSIGN_OR_RETURN(back_end_, LocalBackEnd::Create(ToLocalOptions(config_), pool_));
     GRADKV_ASSIGN_OR_RETURN(const TcpChoice tcp, ChooseTcp(config_.listen, config_.coordinator));
     // As one event, so that the first callers wait in the loop's queue until all is in place.
     absl::Status status;
@@ -120,7 +129,8 @@ class Assembly final : public Server, public Handlers {
   }
 
   Receiver<v1::Request> Session(SenderPtr<v1::Reply> sender) override {
-    return AcceptSession({loop_, *daemon_, budget_, *descriptors_, config_.liveness_timeout},
+    return AcceptSession({loop_, *daemon_, *back_end_, budget_, *descriptors_,
+                          config_.liveness_timeout, config_.progress_timeout},
                          std::move(sender));
   }
 

@@ -38,6 +38,7 @@ cc_library(
     includes = ["cuda/include"],
     linkopts = ["-ldl", "-lrt", "-pthread"],
 )
+cc_library(name = "cuda_header", hdrs = ["cuda/include/cuda.h"], includes = ["cuda/include"])
 cc_library(name = "nvml_header", hdrs = ["cuda/include/nvml.h"], includes = ["cuda/include"])
 """
 

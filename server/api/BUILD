@@ -8,12 +8,14 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
+        "//device:cuda",
         "//proto:convert",
         "//proto:gradkv_grpc",
         "//proto:peer_grpc",
         "//server:daemon",
         "//server/io",
         "//server/io:grpc",
+        "//server/local",
         "//server/protocol",
     ],
 )

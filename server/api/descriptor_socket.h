@@ -9,6 +9,7 @@
 #include <string_view>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/io/event_loop.h"
@@ -25,11 +26,15 @@ class Lifeline {
   // Fails if the client is gone, or has let too many descriptors pile up.
   absl::Status SendSegment(uint64_t id, const FileDescriptor& segment) const;
 
+  // Until the client's end closes.
+  void Keep(std::shared_ptr<const void> object) { kept_.push_back(std::move(object)); }
+
  private:
   friend class DescriptorSocket;
 
   FileDescriptor connection_;
   std::function<void()> cut_;
+  std::vector<std::shared_ptr<const void>> kept_;
 };
 
 // The plain Unix socket beside the gRPC one. Join in gradkv.proto describes its packets.

@@ -4,6 +4,8 @@
 #include <memory>
 #include <utility>
 
+#include "server/api/on_loop.h"
+
 namespace gradkv {
 namespace {
 
@@ -49,6 +51,21 @@ void CopyInParallel(EventLoop& loop, const absl::Cord& from, const Buffer& to,
           if (progress->missing == 0) std::move(progress->then)();
         });
   }
+}
+
+void CopyToDevice(EventLoop& loop, LocalBackEnd& back_end, const absl::Cord& from, Buffer to,
+                  LocalReducer::Done then) {
+  // The bits are copied as they are, so the narrowest dtype does for all.
+  LocalPass pass{.dtype = DType::kFloat16,
+                 .bytes = to.size(),
+                 .source = from,
+                 .outputs = {{0, to.data(), to.gpu()}}};
+  const std::shared_ptr<LocalReducer> reducer = back_end.ForWorkers({}).value();
+  LocalReducer::Done finish = [reducer, to = std::move(to),
+                               then = std::move(then)](absl::Status status) mutable {
+    std::move(then)(std::move(status));
+  };
+  reducer->Run(std::move(pass), OnLoop<absl::Status>(loop, std::move(finish)));
 }
 
 }  // namespace gradkv

@@ -7,6 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/convert.h"
+#include "server/api/event_gate.h"
+#include "server/api/on_loop.h"
 #include "server/api/replies.h"
 #include "server/api/session_memory.h"
 #include "server/api/translate.h"
@@ -17,6 +19,7 @@ namespace gradkv {
 namespace {
 
 constexpr absl::Duration kDefaultJoinTimeout = absl::Seconds(60);
+constexpr size_t kUuidBytes = 16;
 
 v1::Reply ReplyWith(const absl::Status& status) {
   v1::Reply reply;
@@ -24,13 +27,16 @@ v1::Reply ReplyWith(const absl::Status& status) {
   return reply;
 }
 
+void Put(v1::Segment segment, v1::Reply& reply) { *reply.mutable_segment() = std::move(segment); }
+void Put(v1::SharedEvent event, v1::Reply& reply) { *reply.mutable_event() = std::move(event); }
+
 class Session : public std::enable_shared_from_this<Session> {
  public:
   Session(const SessionServices& services, SenderPtr<v1::Reply> sender)
       : services_(services), sender_(std::move(sender)), memory_(services.budget) {}
 
   void OnRequest(const v1::Request& request);
-  void OnGone(std::string_view why);
+  void OnGone(std::string_view why, bool process_ended);
 
  private:
   enum class State : uint8_t { kNew, kJoining, kWorker, kReader, kEnding };
@@ -40,6 +46,7 @@ class Session : public std::enable_shared_from_this<Session> {
     uint64_t id;
     Call call;
     SessionMemory::Placement placement;
+    std::shared_ptr<const ExportedEvent> event;
     absl::Status status;
     size_t received = 0;
   };
@@ -47,9 +54,11 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status Join(const v1::Request& request);
   void OnJoined(uint64_t id, absl::StatusOr<std::shared_ptr<Job>> job);
   void ManageMemory(const v1::Request& request);
+  absl::Status Export(const v1::Request& request);
 
   absl::Status Prepare(const v1::Request& request, Incoming& incoming);
   void Continue(const v1::Request& request);
+  void Admit(Incoming incoming);
   void Submit(Incoming incoming);
   void Deliver(uint64_t id, const SessionMemory::Placement& placement, v1::Reply reply);
   void Answer(uint64_t id, v1::Reply reply);
@@ -59,6 +68,9 @@ class Session : public std::enable_shared_from_this<Session> {
   const SessionServices services_;
   const SenderPtr<v1::Reply> sender_;
   SessionMemory memory_;
+  // It asks only while a call waits, which keeps this session and its job.
+  const std::shared_ptr<EventGate> gate_ =
+      std::make_shared<EventGate>(services_.loop, [this] { return job_->failure(); });
 
   State state_ = State::kNew;
   std::string job_name_;
@@ -79,6 +91,9 @@ void Session::OnRequest(const v1::Request& request) {
   } else if (state_ != State::kWorker && state_ != State::kReader) {
     Send(request.id(), ReplyWith(absl::FailedPreconditionError(
                            "calls come after the reply to Join, and before Close")));
+  } else if (request.has_create_event() || !request.allocate().gpu().empty()) {
+    if (const absl::Status status = Export(request); !status.ok())
+      Send(request.id(), ReplyWith(status));
   } else if (request.has_allocate() || request.has_release()) {
     ManageMemory(request);
   } else if (request.call_case() == v1::Request::CALL_NOT_SET) {
@@ -104,7 +119,8 @@ absl::Status Session::Join(const v1::Request& request) {
   }
   if (!join.ticket().empty()) {
     const auto cut = [weak = weak_from_this()] {
-      if (const auto session = weak.lock()) session->OnGone("its process ended without closing");
+      if (const auto session = weak.lock())
+        session->OnGone("its process ended without closing", /*process_ended=*/true);
     };
     GRADKV_ASSIGN_OR_RETURN(auto lifeline, services_.descriptors.Claim(join.ticket(), cut));
     memory_.Share(std::move(lifeline));
@@ -146,9 +162,37 @@ void Session::ManageMemory(const v1::Request& request) {
   Send(request.id(), std::move(reply));
 }
 
+absl::Status Session::Export(const v1::Request& request) {
+  if (!job_ || !memory_.shared()) {
+    return absl::FailedPreconditionError("device memory needs a Join with a rank and a ticket");
+  }
+  const bool event = request.has_create_event();
+  const std::string& gpu = event ? request.create_event().gpu() : request.allocate().gpu();
+  if (gpu.size() != kUuidBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a GPU's UUID has ", kUuidBytes, " bytes, but this one has ", gpu.size()));
+  }
+  if (!event && request.allocate().size() == 0) return absl::InvalidArgumentError("the size is 0");
+  const auto adopt = [self = shared_from_this(), id = request.id()](const auto& exported) {
+    v1::Reply reply = ReplyWith(exported.status());
+    if (exported.ok()) Put(self->memory_.Adopt(*exported), reply);
+    self->Answer(id, std::move(reply));
+  };
+  ++unanswered_;
+  if (event) {
+    using Exported = absl::StatusOr<std::shared_ptr<const ExportedEvent>>;
+    services_.back_end.ExportEvent(gpu, OnLoop<Exported>(services_.loop, adopt));
+  } else {
+    services_.back_end.ExportMemory(gpu, request.allocate().size(),
+                                    OnLoop<absl::StatusOr<ExportedBuffer>>(services_.loop, adopt));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Session::Prepare(const v1::Request& request, Incoming& incoming) {
   Call& call = incoming.call;
   GRADKV_RETURN_IF_ERROR(TranslateCall(request, call));
+  GRADKV_ASSIGN_OR_RETURN(incoming.event, memory_.FindEvent(request.after_event()));
   GRADKV_ASSIGN_OR_RETURN(incoming.placement, memory_.Place(request, call));
   return absl::OkStatus();
 }
@@ -169,17 +213,38 @@ void Session::Continue(const v1::Request& request) {
   if (request.more()) return;
   if (upload && incoming.received != upload->size()) {
     incoming.status = absl::InvalidArgumentError(
-        absl::StrCat(incoming.call.tensor.ToString(), " has ", upload->size(),
-                     " bytes, but the data has ", incoming.received));
+        absl::StrCat(incoming.call.tensor.ToString(),
+                     upload->size() > incoming.call.tensor.bytes() ? " with its ids" : "", " has ",
+                     upload->size(), " bytes, but the data has ", incoming.received));
   }
-  Submit(*std::exchange(incoming_, std::nullopt));
+  Admit(*std::exchange(incoming_, std::nullopt));
+}
+
+void Session::Admit(Incoming incoming) {
+  if (!incoming.status.ok()) return Send(incoming.id, Refusal(incoming.call, incoming.status));
+  if (incoming.call.verb == Verb::kClose) state_ = State::kEnding;
+  ++unanswered_;
+  std::shared_ptr<const ExportedEvent> event = std::move(incoming.event);
+  const absl::Duration timeout = incoming.call.timeout == absl::ZeroDuration()
+                                     ? services_.progress_timeout
+                                     : incoming.call.timeout;
+  gate_->Enter(
+      std::move(event), timeout,
+      [self = shared_from_this(),
+       incoming = std::move(incoming)](const absl::Status& status) mutable {
+        if (status.ok()) return self->Submit(std::move(incoming));
+        const Call& call = incoming.call;
+        // If the job went on, this worker's next call would be taken for this round's.
+        if (call.verb != Verb::kPull && call.verb != Verb::kInit && !absl::IsCancelled(status)) {
+          self->job_->Fail(WithContext(absl::StrCat(call.Describe(), " by ", call.rank), status));
+        }
+        self->Answer(incoming.id, Refusal(call, status));
+      });
 }
 
 void Session::Submit(Incoming incoming) {
   const uint64_t id = incoming.id;
-  if (!incoming.status.ok()) return Send(id, Refusal(incoming.call, incoming.status));
   const bool closing = incoming.call.verb == Verb::kClose;
-  ++unanswered_;
   Job::Answer answer = [self = shared_from_this(), id, closing,
                         placement = std::move(incoming.placement)](v1::Reply reply) {
     if (!closing) return self->Deliver(id, placement, std::move(reply));
@@ -188,7 +253,6 @@ void Session::Submit(Incoming incoming) {
     --self->unanswered_;
     self->EndIfDone();
   };
-  if (closing) state_ = State::kEnding;
   if (job_) {
     job_->Submit(std::move(incoming.call), std::move(answer));
   } else if (closing) {
@@ -200,11 +264,18 @@ void Session::Submit(Incoming incoming) {
 
 // Puts the reply's bytes where the client wants them, or where they are cheapest for it to get.
 void Session::Deliver(uint64_t id, const SessionMemory::Placement& placement, v1::Reply reply) {
-  if (placement.result && !reply.has_error()) reply.set_data(placement.result->Lend());
+  if (placement.result && !reply.has_error() && reply.data().empty())
+    reply.set_data(placement.result->Lend());
   const absl::Cord data = reply.data();
   const std::shared_ptr<Session> self = shared_from_this();
   if (placement.output && !data.empty()) {
     reply.clear_data();
+    if (placement.output->gpu()) {
+      return CopyToDevice(services_.loop, services_.back_end, data, *placement.output,
+                          [self, id, reply](const absl::Status& status) {
+                            self->Answer(id, status.ok() ? reply : ReplyWith(status));
+                          });
+    }
     return CopyInParallel(services_.loop, data, *placement.output,
                           [self, id, reply] { self->Answer(id, reply); });
   }
@@ -234,18 +305,22 @@ void Session::Send(uint64_t id, v1::Reply reply) {
   SendInParts(*sender_, std::move(reply));
 }
 
-void Session::OnGone(std::string_view why) {
+void Session::OnGone(std::string_view why, bool process_ended) {
   const State state = std::exchange(state_, State::kEnding);
   incoming_.reset();
   if (state == State::kJoining) services_.daemon.CancelJoin(job_name_, join_ticket_);
-  if (state == State::kWorker) job_->OnWorkerLost(rank_, why);
+  // A Close that is still behind an event outlasts the stream, but not the process.
+  if (state == State::kWorker || (process_ended && !gate_->empty())) {
+    job_->OnWorkerLost(rank_, why);
+    gate_->Cancel();
+  }
   EndIfDone();
 }
 
 void Session::EndIfDone() {
   if (state_ != State::kEnding || unanswered_ > 0) return;
   job_.reset();
-  memory_.ReleaseAll();
+  memory_.End();
   if (farewell_) sender_->Send(*std::exchange(farewell_, std::nullopt));
   sender_->Close(absl::OkStatus());
 }
@@ -258,7 +333,8 @@ Receiver<v1::Request> AcceptSession(const SessionServices& services, SenderPtr<v
   std::string why = absl::StrCat("its connection ended without a close, or it was silent for ",
                                  InSeconds(services.liveness_timeout));
   return {.on_message = [session](const v1::Request& request) { session->OnRequest(request); },
-          .on_end = [session, why = std::move(why)](const absl::Status&) { session->OnGone(why); }};
+          .on_end = [session, why = std::move(why)](
+                        const absl::Status&) { session->OnGone(why, /*process_ended=*/false); }};
 }
 
 }  // namespace gradkv

@@ -11,9 +11,11 @@ namespace gradkv {
 struct SessionServices {
   EventLoop& loop;
   Daemon& daemon;
+  LocalBackEnd& back_end;
   MemoryBudget& budget;
   DescriptorSocket& descriptors;
   absl::Duration liveness_timeout;
+  absl::Duration progress_timeout;
 };
 
 // Serves one client's Session stream. On the event loop.

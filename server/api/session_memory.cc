@@ -13,6 +13,11 @@ absl::Status NoSuchSegment(uint64_t segment) {
   return absl::InvalidArgumentError(absl::StrCat("this session has no segment ", segment));
 }
 
+bool TakesDeviceMemory(Verb verb) {
+  return verb == Verb::kInit || verb == Verb::kPush || verb == Verb::kPull ||
+         verb == Verb::kPushPull || verb == Verb::kAllReduce;
+}
+
 bool OverlapInPart(const Buffer& a, const Buffer& b) {
   const std::less<> before;
   return a.data() != b.data() && before(a.data(), b.data() + b.size()) &&
@@ -48,6 +53,38 @@ absl::Status SessionMemory::Release(uint64_t segment) {
   return segments_.erase(segment) > 0 ? absl::OkStatus() : NoSuchSegment(segment);
 }
 
+v1::Segment SessionMemory::Adopt(const ExportedBuffer& buffer) {
+  segments_[++last_segment_] = buffer.memory;
+  v1::Segment result;
+  result.set_id(last_segment_);
+  result.set_size(buffer.memory.size());
+  result.set_ipc_handle(buffer.handle);
+  return result;
+}
+
+v1::SharedEvent SessionMemory::Adopt(std::shared_ptr<const ExportedEvent> event) {
+  v1::SharedEvent result;
+  result.set_ipc_handle(event->handle());
+  events_.push_back(std::move(event));
+  result.set_id(events_.size());
+  return result;
+}
+
+absl::StatusOr<std::shared_ptr<const ExportedEvent>> SessionMemory::FindEvent(uint64_t id) const {
+  if (id > events_.size()) {
+    return absl::InvalidArgumentError(absl::StrCat("this session has no event ", id));
+  }
+  return id == 0 ? nullptr : events_[id - 1];
+}
+
+void SessionMemory::End() {
+  for (const auto& [id, segment] : std::exchange(segments_, {})) {
+    if (segment.gpu()) lifeline_->Keep(std::make_shared<Buffer>(segment));
+  }
+  for (const auto& event : std::exchange(events_, {})) lifeline_->Keep(event);
+  lifeline_.reset();
+}
+
 absl::StatusOr<SessionMemory::Placement> SessionMemory::Place(const v1::Request& request,
                                                               Call& call) {
   Placement placement;
@@ -77,6 +114,10 @@ absl::StatusOr<Buffer> SessionMemory::Find(const v1::SharedRange& range, const C
   const auto found = segments_.find(range.segment());
   if (found == segments_.end()) return NoSuchSegment(range.segment());
   const Buffer& segment = found->second;
+  if (segment.gpu() && !TakesDeviceMemory(call.verb)) {
+    return absl::InvalidArgumentError(
+        "device memory serves only init, push, pull, push_pull and all_reduce");
+  }
   if (range.offset() > segment.size() || InputBytes(call) > segment.size() - range.offset() ||
       range.offset() % InputAlignment(call) != 0) {
     return absl::InvalidArgumentError(

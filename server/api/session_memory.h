@@ -6,11 +6,13 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "server/api/descriptor_socket.h"
 #include "server/api/segment.h"
+#include "server/local/local_back_end.h"
 #include "server/protocol/call.h"
 
 namespace gradkv {
@@ -34,7 +36,15 @@ class SessionMemory {
 
   absl::StatusOr<v1::Segment> Allocate(size_t size);
   absl::Status Release(uint64_t segment);
-  void ReleaseAll() { segments_.clear(); }
+
+  v1::Segment Adopt(const ExportedBuffer& buffer);
+  v1::SharedEvent Adopt(std::shared_ptr<const ExportedEvent> event);
+
+  // Null for the id 0.
+  absl::StatusOr<std::shared_ptr<const ExportedEvent>> FindEvent(uint64_t id) const;
+
+  // CUDA forbids freeing what the client still has open, so that goes with the lifeline.
+  void End();
 
   // A segment that the session does not keep: make it, fill it, then pass it to the client.
   absl::StatusOr<Segment> NewSegment(size_t size);
@@ -51,6 +61,7 @@ class SessionMemory {
   std::shared_ptr<Lifeline> lifeline_;
   absl::flat_hash_map<uint64_t, Buffer> segments_;
   uint64_t last_segment_ = 0;
+  std::vector<std::shared_ptr<const ExportedEvent>> events_;  // By id, from 1.
 };
 
 }  // namespace gradkv

@@ -16,28 +16,27 @@ cc_library(
 )
 
 cc_library(
-    name = "local",
-    srcs = [
-        "cpu_reducer.cc",
-        "local_back_end.cc",
-        "pending_plan.cc",
-        "scales.h",
-        "thread_pool.cc",
-        "tree_executor.cc",
-        "tree_reducer.cc",
-        "tree_slot.cc",
-    ],
-    hdrs = [
-        "countdown.h",
-        "cpu_reducer.h",
-        "local_back_end.h",
-        "pending_plan.h",
-        "thread_pool.h",
-        "tree_executor.h",
-        "tree_reducer.h",
-        "tree_slot.h",
-    ],
+    name = "options",
+    hdrs = ["local_options.h"],
     deps = [
+        "//topology:machine",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "local",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = [
+            "local_options.h",
+            "local_pass.h",
+            "local_reducer.h",
+        ],
+    ),
+    deps = [
+        ":options",
         ":pass",
         "//device",
         "//device:cuda",

@@ -1,106 +1,159 @@
 #include "server/local/local_back_end.h"
 
-#include <cstdlib>
-#include <map>
-#include <set>
+#include <atomic>
+#include <optional>
 #include <utility>
 
+#include "absl/base/call_once.h"
 #include "absl/strings/str_cat.h"
-#include "device/cuda_device.h"
-#include "device/host_device.h"
 #include "server/local/cpu_reducer.h"
-#include "server/local/pending_plan.h"
-#include "server/local/tree_executor.h"
-#include "server/local/tree_reducer.h"
+#include "server/local/ends.h"
+#include "server/local/gpu_layout.h"
+#include "server/local/gpu_path.h"
+#include "server/local/host_trees.h"
+#include "tensor/status.h"
 #include "tensor/status_macros.h"
-#include "topology/live/match.h"
 
 namespace gradkv {
 namespace {
 
-class CpuBackEnd final : public LocalBackEnd {
+// A client that gets this stages through the host, which is no cure for a GPU that is full.
+absl::Status CannotShare(const absl::Status& why) {
+  const absl::StatusCode code =
+      absl::IsResourceExhausted(why) ? why.code() : absl::StatusCode::kFailedPrecondition;
+  return {code, absl::StrCat("the daemon cannot share device memory: ", why.message())};
+}
+
+class BackEnd final : public LocalBackEnd {
  public:
-  explicit CpuBackEnd(ThreadPool& pool) : pool_(pool) {}
+  BackEnd(LocalOptions options, ThreadPool& pool) : options_(std::move(options)), pool_(pool) {}
+
+  absl::Status Open() {
+    if (!looks_at_once() || Gpus().ok()) return absl::OkStatus();
+    if (!options_.devices.empty()) return WithContext("--devices", Gpus().status());
+    if (options_.local_reduce != LocalReduce::kTree) {
+      options_.warn(absl::StrCat("NCCL is not used: ", Gpus().status().message()));
+    }
+    if (options_.topology) host_trees_.emplace(*options_.topology, pool_);
+    return absl::OkStatus();
+  }
 
   std::string Describe() const override {
-    return "one SIMD pass on the CPU, since no topology is given";
+    if (host_trees_) {
+      return absl::StrCat("trees on ", options_.topology->size(), " host devices, since ",
+                          gpus_.status().message());
+    }
+    const std::string cpu = "one SIMD pass on the CPU";
+    if (!looked_for_gpus_) return cpu + ", since no worker has asked for device memory";
+    if (!gpus_.ok()) return absl::StrCat(cpu, ", since ", gpus_.status().message());
+    return absl::StrCat((*gpus_)->Describe(), ", and for host memory ", cpu);
   }
-
-  absl::StatusOr<std::unique_ptr<LocalReducer>> ForWorkers(
-      const std::vector<int>& /*local_ranks*/) override {
-    return std::make_unique<CpuReducer>(pool_);
-  }
-
- private:
-  ThreadPool& pool_;
-};
-
-class TreeBackEnd final : public LocalBackEnd {
- public:
-  TreeBackEnd(Machine machine, GpuPlaces places, Devices devices, std::string description,
-              ThreadPool& pool)
-      : machine_(std::move(machine)),
-        places_(std::move(places)),
-        description_(std::move(description)),
-        executor_(std::move(devices), pool) {}
-
-  std::string Describe() const override { return description_; }
 
   absl::StatusOr<std::unique_ptr<LocalReducer>> ForWorkers(
       const std::vector<int>& local_ranks) override {
-    std::vector<int> gpus;
-    for (const int local_rank : local_ranks) {
-      GRADKV_ASSIGN_OR_RETURN(const int place, places_.Find(local_rank));
-      gpus.push_back(place);
+    for (const int rank : local_ranks) {
+      if (rank < 0)
+        return absl::InvalidArgumentError(absl::StrCat("local rank ", rank, " is negative"));
     }
-    // A helper has no workers, but may still run a pass from `source` to `result`.
-    if (gpus.empty()) gpus.push_back(0);
-    return std::make_unique<TreeReducer>(PlanFor({gpus.begin(), gpus.end()}), gpus, executor_);
+    if (host_trees_) return host_trees_->ForWorkers(local_ranks);
+    return std::make_unique<Reducer>(*this, local_ranks);
+  }
+
+  void ExportMemory(std::string uuid, size_t bytes, Then<ExportedBuffer> then) override {
+    Export(
+        std::move(uuid), std::move(then), [this, bytes](int gpu) -> absl::StatusOr<ExportedBuffer> {
+          GRADKV_ASSIGN_OR_RETURN(ExportedMemory exported, ExportedMemory::Create(gpu, bytes));
+          const DeviceMemory memory = FreedAside(std::move(exported.memory));
+          return ExportedBuffer{{{memory, memory.get()}, bytes, gpu}, std::move(exported.handle)};
+        });
+  }
+
+  void ExportEvent(std::string uuid, Then<std::shared_ptr<const ExportedEvent>> then) override {
+    Export(std::move(uuid), std::move(then),
+           [this](int gpu) -> absl::StatusOr<std::shared_ptr<const ExportedEvent>> {
+             GRADKV_ASSIGN_OR_RETURN(std::shared_ptr<const ExportedEvent> event,
+                                     ExportedEvent::Create(gpu));
+             return FreedAside(std::move(event));
+           });
   }
 
  private:
-  std::shared_ptr<PendingPlan> PlanFor(const std::set<int>& gpus) {
-    constexpr size_t kMostPlans = 256;
-    if (const auto known = plans_.find(gpus); known != plans_.end()) return known->second;
-    if (plans_.size() == kMostPlans) plans_.clear();
-    auto plan = plans_[gpus] = std::make_shared<PendingPlan>();
-    planner_.Submit(
-        [this, plan, gpus] { plan->Set(PlanForGpus(machine_, {gpus.begin(), gpus.end()})); });
-    return plan;
+  // Sends each pass to the CPU or to the GPUs, by where its memory is.
+  class Reducer final : public LocalReducer {
+   public:
+    Reducer(BackEnd& back_end, std::vector<int> local_ranks)
+        : back_end_(back_end), local_ranks_(std::move(local_ranks)), cpu_(back_end.pool_) {}
+
+    void Run(LocalPass pass, Done done) override {
+      if (GpusOf(pass).empty()) return cpu_.Run(std::move(pass), std::move(done));
+      absl::call_once(once_, [&] { gpus_ = back_end_.Gpus().value()->ForWorkers(local_ranks_); });
+      gpus_->Run(std::move(pass), std::move(done));
+    }
+
+   private:
+    BackEnd& back_end_;
+    const std::vector<int> local_ranks_;
+    CpuReducer cpu_;
+    absl::once_flag once_;
+    std::unique_ptr<LocalReducer> gpus_;
+  };
+
+  // Whoever sets a flag about GPUs should hear at the start what became of it.
+  bool looks_at_once() const {
+    return options_.topology || options_.local_reduce != LocalReduce::kTree;
   }
 
-  const Machine machine_;
-  const GpuPlaces places_;
-  std::string description_;
-  TreeExecutor executor_;
-  std::map<std::set<int>, std::shared_ptr<PendingPlan>> plans_;
-  ThreadPool planner_{1};  // Of its own, so that planning holds up no other job's passes.
-};
+  // The first call can take seconds.
+  const absl::StatusOr<std::unique_ptr<GpuPath>>& Gpus() {
+    absl::call_once(once_, [&] {
+      absl::StatusOr<GpuLayout> layout = GpuLayout::Find(options_);
+      gpus_ = layout.ok()
+                  ? decltype(gpus_)(std::make_unique<GpuPath>(*std::move(layout), options_, pool_))
+                  : layout.status();
+      looked_for_gpus_ = true;
+      if (gpus_.ok() && !looks_at_once()) options_.note(Describe());
+    });
+    return gpus_;
+  }
 
-absl::StatusOr<std::vector<int>> FindInCuda(const Machine& machine) {
-  GRADKV_ASSIGN_OR_RETURN(const std::vector<CudaGpu> gpus, ListCudaGpus());
-  return MatchCudaGpus(machine, gpus);
-}
+  template <typename T, typename Make>
+  void Export(std::string uuid, Then<T> then, Make make) {
+    aside_.Submit([this, uuid = std::move(uuid), then = std::move(then), make]() mutable {
+      const absl::StatusOr<int> gpu =
+          Gpus().ok() ? (*Gpus())->layout().NumberOf(uuid) : Gpus().status();
+      absl::StatusOr<T> made = gpu.ok() ? make(*gpu) : gpu.status();
+      if (!made.ok()) made = CannotShare(made.status());
+      std::move(then)(std::move(made));
+    });
+  }
+
+  template <typename T>
+  std::shared_ptr<T> FreedAside(std::shared_ptr<T> owner) {
+    T* const object = owner.get();
+    return {object, [this, owner = std::move(owner)](T*) mutable {
+              aside_.Submit([last = std::move(owner)] {});
+            }};
+  }
+
+  const LocalOptions options_;
+  ThreadPool& pool_;
+  std::optional<HostTrees> host_trees_;
+
+  absl::once_flag once_;
+  absl::StatusOr<std::unique_ptr<GpuPath>> gpus_;
+  std::atomic<bool> looked_for_gpus_ = false;
+
+  // For what makes a context or waits for a GPU, which would hold up the pool.
+  ThreadPool aside_{1};
+};
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<LocalBackEnd>> LocalBackEnd::Create(
-    const std::optional<Machine>& topology, ThreadPool& pool) {
-  if (!topology) return std::make_unique<CpuBackEnd>(pool);
-  const int size = topology->size();
-  GpuPlaces places(size);
-  Devices devices;
-  std::string kind;
-  if (const absl::StatusOr<std::vector<int>> gpus = FindInCuda(*topology); gpus.ok()) {
-    GRADKV_ASSIGN_OR_RETURN(devices, OpenCudaDevices(*gpus));
-    if (const char* mask = std::getenv("CUDA_VISIBLE_DEVICES")) places = GpuPlaces(*gpus, mask);
-    kind = "CUDA devices, one for each GPU of the topology";
-  } else {
-    for (int gpu = 0; gpu < size; ++gpu) devices.push_back(MakeHostDevice());
-    kind = absl::StrCat("host devices, since ", gpus.status().message());
-  }
-  return std::make_unique<TreeBackEnd>(*topology, std::move(places), std::move(devices),
-                                       absl::StrCat("trees on ", size, " ", kind), pool);
+absl::StatusOr<std::unique_ptr<LocalBackEnd>> LocalBackEnd::Create(LocalOptions options,
+                                                                   ThreadPool& pool) {
+  auto back_end = std::make_unique<BackEnd>(std::move(options), pool);
+  GRADKV_RETURN_IF_ERROR(back_end->Open());
+  return back_end;
 }
 
 }  // namespace gradkv

@@ -11,41 +11,52 @@
 #include "server/local/countdown.h"
 #include "server/local/local_pass.h"
 #include "server/local/local_reducer.h"
+#include "server/local/pending_plan.h"
 #include "server/local/thread_pool.h"
 #include "server/local/tree_slot.h"
 
 namespace gradkv {
 
 // Cuts the passes of all jobs into pieces and runs them, first come first served, on a fixed number
-// of slots. That bounds scratch memory. Every device call and every `done` of a pass with bytes is
-// made on the pool, since a stream's callback may do neither.
+// of slots. That bounds scratch memory. A piece takes along the waiting ones that can share its
+// bundle. Every device call and every `done` of a pass with bytes is made on the pool, since a
+// stream's callback may do neither.
 class TreeExecutor {
  public:
   static constexpr int kSlots = 8;
 
   // Every pass must be done before the executor is destroyed, and the pool must outlive it.
-  TreeExecutor(Devices devices, ThreadPool& pool);
+  TreeExecutor(Devices devices, Grid<Route> routes, ThreadPool& pool);
 
-  // As LocalReducer::Run(). What `placement` points to must last until `done` is called.
-  void Run(LocalPass pass, Placement placement, LocalReducer::Done done);
+  const Devices& devices() const { return devices_; }
+
+  // As LocalReducer::Run(), but a `gpu` in the pass is an index into the devices, and on the plan's
+  // trees. The pass waits for the plan, and fails if that does.
+  void Run(LocalPass pass, const std::shared_ptr<PendingPlan>& plan, LocalReducer::Done done);
 
  private:
+  using Passes = std::vector<std::shared_ptr<Countdown>>;  // That of each piece of a bundle.
+
   struct Task {
-    TreeSlot::Piece piece;
-    std::shared_ptr<Countdown> pieces;  // Of the same pass, which it keeps alive.
+    Piece piece;
+    std::shared_ptr<Countdown> pass;  // Counts its pieces, and keeps it and its plan alive.
   };
 
+  void Enqueue(LocalPass pass, const TreePlan& plan, LocalReducer::Done done);
   void Dispatch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Start(TreeSlot& slot, Task task);
-  void Finish(TreeSlot& slot, const Task& task, const absl::Status& status);
+  void StartNext();
+  Bundle TakeBundle(Passes& passes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Finish(TreeSlot& slot, const Passes& passes, const absl::Status& status);
 
   const Devices devices_;
+  const Grid<Route> routes_;
   ThreadPool& pool_;
   std::deque<TreeSlot> slots_;
 
   absl::Mutex mutex_;
   std::vector<TreeSlot*> idle_ ABSL_GUARDED_BY(mutex_);  // A stack, so light use opens few slots.
   std::deque<Task> waiting_ ABSL_GUARDED_BY(mutex_);
+  bool starting_ ABSL_GUARDED_BY(mutex_) = false;  // The pool has a StartNext() queued.
 };
 
 }  // namespace gradkv

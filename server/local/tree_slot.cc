@@ -1,146 +1,161 @@
 #include "server/local/tree_slot.h"
 
-#include <cstring>
 #include <ranges>
 #include <utility>
 
-#include "absl/container/inlined_vector.h"
-#include "absl/log/check.h"
 #include "server/local/countdown.h"
-#include "server/local/scales.h"
-#include "tensor/buffer.h"
-#include "tensor/kernels.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv {
-namespace {
 
-using Terms = absl::InlinedVector<Term, Stream::kMaxTerms>;
-
-}  // namespace
-
-void TreeSlot::Start(const Piece& piece, Stream::Callback done) {
-  piece_ = piece;
-  gpus_.assign({tree().root});
-  for (const Tree::Edge& edge : tree().edges) gpus_.push_back(edge.child);
+void TreeSlot::Start(Bundle bundle, Stream::Callback done) {
+  bundle_ = std::move(bundle);
+  AssignRoles();
   if (absl::Status status = OpenLanes(); !status.ok()) return std::move(done)(std::move(status));
 
-  if (pass().inputs.empty()) {
-    StageSource();
-  } else {
-    for (const int gpu : gpus_ | std::views::reverse) {
-      StageInputs(gpu);
-      ReduceAt(gpu);
-    }
-  }
+  if (from_host_) Upload();
+  for (const int gpu : gpus_ | std::views::reverse) ReduceAt(gpu);
   Broadcast();
+  if (to_host_) Stage(root());
   NotifyWhenIdle(std::move(done));
 }
 
 void TreeSlot::Deliver() const {
-  const auto deliver = [&](int gpu, std::byte* to) {
-    std::memcpy(to + piece_.offset, lanes_[gpu].staging.get(), piece_.bytes);
-  };
-  if (pass().result != nullptr) deliver(tree().root, pass().result);
-  for (const LocalPass::Output& output : pass().outputs) deliver(GpuOf(output.worker), output.data);
+  if (to_host_) bundle_->DeliverToHost(lanes_[tree().root].staging.get());
 }
 
-int TreeSlot::GpuOf(int worker) const {
-  CHECK_LT(static_cast<size_t>(worker), piece_.placement.worker_gpus.size());
-  return piece_.placement.worker_gpus[worker];
+TreeSlot::Column TreeSlot::Scratch(const Lane& lane, size_t index) const {
+  return bundle_->PackedAt(lane.scratch.get() + index * capacity_);
+}
+
+TreeSlot::Column TreeSlot::PlaceForTotal(const Lane& lane) const {
+  return lane.outputs.empty() || bundle_->is_fine_grained() ? Scratch(lane, 0) : lane.outputs[0];
+}
+
+void TreeSlot::AssignRoles() {
+  gpus_.assign({tree().root});
+  for (const Tree::Edge& edge : tree().edges) gpus_.push_back(edge.child);
+  for (const int gpu : gpus_) static_cast<Role&>(lanes_[gpu]) = {};
+  capacity_ = PieceCapacity(tree());
+
+  const LocalPass& pass = bundle_->first_pass();
+  from_host_ = pass.inputs.empty();
+  to_host_ = pass.result != nullptr;
+  for (size_t i = 0; i < pass.inputs.size(); ++i) {
+    const std::optional<int> gpu = pass.inputs[i].gpu;
+    if (gpu) lanes_[*gpu].inputs.push_back(bundle_->Input(i));
+    from_host_ |= !gpu;
+  }
+  for (size_t i = 0; i < pass.outputs.size(); ++i) {
+    const std::optional<int> gpu = pass.outputs[i].gpu;
+    if (gpu) lanes_[*gpu].outputs.push_back(bundle_->Output(i));
+    to_host_ |= !gpu;
+  }
+  for (const auto [parent, child] : tree().edges | std::views::reverse) {
+    Lane& lane = lanes_[child];
+    lane.feeds_output |= !lane.outputs.empty();
+    lanes_[parent].feeds_output |= lane.feeds_output;
+    lane.through_host = routes_[parent][child].kind == Route::Kind::kHostMemory ||
+                        !devices_[parent]->Reaches(*devices_[child]) ||
+                        !devices_[child]->Reaches(*devices_[parent]);
+  }
 }
 
 absl::Status TreeSlot::OpenLanes() {
   for (const int gpu : gpus_) {
     Lane& lane = lanes_[gpu];
-    lane.weight = 0;
-    lane.has_output = lane.feeds_output = false;
     if (lane.stream != nullptr) continue;
     Device& device = *devices_[gpu];
-    GRADKV_ASSIGN_OR_RETURN(lane.staging, device.AllocateStaging(kPieceBytes));
-    GRADKV_ASSIGN_OR_RETURN(lane.value, device.Allocate(kPieceBytes));
-    GRADKV_ASSIGN_OR_RETURN(lane.inbox, device.Allocate((Stream::kMaxTerms - 1) * kPieceBytes));
+    GRADKV_ASSIGN_OR_RETURN(lane.scratch, device.Allocate(kScratchBytes));
     GRADKV_ASSIGN_OR_RETURN(lane.ready, device.CreateEvent());
     GRADKV_ASSIGN_OR_RETURN(lane.stream, device.CreateStream());
+  }
+  for (const auto [parent, child] : tree().edges) {
+    if (!lanes_[child].through_host) continue;
+    GRADKV_RETURN_IF_ERROR(OpenStaging(parent));
+    GRADKV_RETURN_IF_ERROR(OpenStaging(child));
+  }
+  return from_host_ || to_host_ ? OpenStaging(tree().root) : absl::OkStatus();
+}
+
+absl::Status TreeSlot::OpenStaging(int gpu) {
+  if (lanes_[gpu].staging == nullptr) {
+    GRADKV_ASSIGN_OR_RETURN(lanes_[gpu].staging, devices_[gpu]->AllocateStaging(kStagingBytes));
   }
   return absl::OkStatus();
 }
 
-// Workers that share a GPU are reduced on their way into its staging buffer, so scratch memory
-// does not grow with their number.
-void TreeSlot::StageInputs(int gpu) {
-  Terms terms;
-  for (const LocalPass::Input& input : pass().inputs) {
-    if (GpuOf(input.worker) == gpu) terms.push_back({input.data + piece_.offset, input.weight});
-  }
-  if (terms.empty()) return;
-  Lane& lane = lanes_[gpu];
-  lane.weight = WeightsToScales(pass().reduce, terms);
-  std::byte* const staging = lane.staging.get();
-  Combine(pass().dtype, elements(), terms, {&staging, 1});
-  lane.stream->Copy(staging, piece_.bytes, lane.value.get());
-}
-
-void TreeSlot::StageSource() {
-  Lane& root = lanes_[tree().root];
-  if (pass().source.empty()) {
-    std::memset(root.staging.get(), 0, piece_.bytes);
+// A source is the total already. Inputs in host memory become one more input of the root.
+void TreeSlot::Upload() {
+  Lane& lane = root();
+  Column staged = bundle_->StageFromHost(lane.staging.get());
+  if (bundle_->first_pass().inputs.empty()) {
+    SetValue(lane, bundle_->Move(staged, PlaceForTotal(lane), *lane.stream));
+    lane.staged = std::move(staged);
   } else {
-    CHECK_EQ(pass().source.size(), pass().bytes);
-    CopyCord(pass().source.Subcord(piece_.offset, piece_.bytes), root.staging.get());
+    lane.inputs.insert(lane.inputs.begin(), bundle_->Move(staged, Scratch(lane, 0), *lane.stream));
   }
-  root.stream->Copy(root.staging.get(), piece_.bytes, root.value.get());
-  root.stream->Record(*root.ready);
 }
 
-// Adds the children's values, which are queued already, to this GPU's.
+// Adds the children's values, which are queued already, to this GPU's inputs.
 void TreeSlot::ReduceAt(int gpu) {
   Lane& lane = lanes_[gpu];
-  Terms terms;
-  const auto add = [&] {
-    lane.weight = WeightsToScales(pass().reduce, terms);
-    if (terms.size() > 1) lane.stream->Add(pass().dtype, elements(), terms, lane.value.get());
-    terms = {{lane.value.get(), lane.weight}};
+  std::vector<Column> terms;
+  size_t fetched = 0;
+  const auto make_room = [&] {
+    if (terms.size() < Sum::kMaxTerms) return;
+    terms = {bundle_->Add(terms, Scratch(lane, 0), *lane.stream)};
+    fetched = 0;
   };
-  if (lane.weight > 0) terms.push_back({lane.value.get(), lane.weight});
+  for (Column& input : lane.inputs) {
+    make_room();
+    terms.push_back(std::move(input));
+  }
   for (const auto [parent, child] : tree().edges) {
-    if (parent != gpu || lanes_[child].weight == 0) continue;
-    if (terms.size() == Stream::kMaxTerms) add();
-    std::byte* const into =
-        terms.empty() ? lane.value.get() : lane.inbox.get() + (terms.size() - 1) * kPieceBytes;
-    Fetch(lanes_[child], lane, into);
-    terms.push_back({into, lanes_[child].weight});
+    Lane& from = lanes_[child];
+    if (parent != gpu || !from.value) continue;
+    make_room();
+    terms.push_back(
+        Fetch(from, from.through_host, lane, Scratch(lane, terms.empty() ? 0 : ++fetched)));
   }
   if (terms.empty()) return;
-  add();
-  lane.stream->Record(*lane.ready);
+  if (terms.size() == 1 && (terms[0].packed || !bundle_->is_fine_grained())) {
+    return SetValue(lane, std::move(terms[0]));
+  }
+  Column into = gpu == tree().root ? PlaceForTotal(lane) : Scratch(lane, 0);
+  SetValue(lane, bundle_->Add(terms, std::move(into), *lane.stream));
 }
 
-// Overwriting a child's value is safe here: the parent's `ready` comes after its read of it.
+// Overwriting a child's value, or its input, is safe here: the parent's `ready` comes after the
+// parent's read of it.
 void TreeSlot::Broadcast() {
-  lanes_[tree().root].has_output = pass().result != nullptr;
-  for (const LocalPass::Output& output : pass().outputs) {
-    Lane& lane = lanes_[GpuOf(output.worker)];
-    lane.has_output = lane.feeds_output = true;
-  }
-  for (const auto [parent, child] : tree().edges | std::views::reverse) {
-    lanes_[parent].feeds_output |= lanes_[child].feeds_output;
-  }
   for (const auto [parent, child] : tree().edges) {
     Lane& lane = lanes_[child];
     if (!lane.feeds_output) continue;
-    Fetch(lanes_[parent], lane, lane.value.get());
-    lane.stream->Record(*lane.ready);
+    SetValue(lane, Fetch(lanes_[parent], lane.through_host, lane, PlaceForTotal(lane)));
   }
   for (const int gpu : gpus_) {
     Lane& lane = lanes_[gpu];
-    if (lane.has_output) lane.stream->Copy(lane.value.get(), piece_.bytes, lane.staging.get());
+    for (Column& output : lane.outputs) bundle_->Move(*lane.value, std::move(output), *lane.stream);
   }
 }
 
-void TreeSlot::Fetch(const Lane& from, Lane& to, std::byte* into) const {
+void TreeSlot::SetValue(Lane& lane, Column value) const {
+  lane.value = std::move(value);
+  lane.staged.reset();
+  if (!tree().edges.empty()) lane.stream->Record(*lane.ready);
+}
+
+void TreeSlot::Stage(Lane& lane) const {
+  if (lane.staged) return;
+  lane.staged = bundle_->Move(*lane.value, bundle_->PackedAt(lane.staging.get()), *lane.stream);
+  lane.stream->Record(*lane.ready);
+}
+
+TreeSlot::Column TreeSlot::Fetch(Lane& from, bool through_host, Lane& to, Column into) const {
+  if (through_host) Stage(from);
   to.stream->Wait(*from.ready);
-  to.stream->Copy(from.value.get(), piece_.bytes, into);
+  return bundle_->Move(through_host ? *from.staged : *from.value, std::move(into), *to.stream);
 }
 
 void TreeSlot::NotifyWhenIdle(Stream::Callback done) {
@@ -148,7 +163,7 @@ void TreeSlot::NotifyWhenIdle(Stream::Callback done) {
   const auto streams = std::make_shared<Countdown>(gpus_.size() + 1, std::move(done));
   for (const int gpu : gpus_) {
     Lane& lane = lanes_[gpu];
-    if (gpu == tree().root || lane.weight > 0 || lane.feeds_output) {
+    if (lane.value) {
       lane.stream->Notify([streams](const absl::Status& status) { streams->Finish(status); });
     } else {
       streams->Finish(absl::OkStatus());

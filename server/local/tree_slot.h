@@ -3,79 +3,84 @@
 
 #include <cstddef>
 #include <memory>
-#include <span>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "device/device.h"
-#include "server/local/local_pass.h"
-#include "topology/plan/tree.h"
+#include "server/local/bundle.h"
+#include "topology/machine.h"
 
 namespace gradkv {
 
-// The tree that a pass takes, and where on it the workers are.
-struct Placement {
-  const Tree* tree;
-  std::span<const int> worker_gpus;
-};
-
-// The streams and scratch memory that carry one piece of a pass up a tree and down again. Devices
-// never touch the workers' memory, only their own staging buffers. Not thread-safe.
+// The streams and scratch memory that carry one bundle up a tree and down again. Streams read and
+// write the workers' device memory where it is. Whatever is in host memory enters and leaves at the
+// root, through its staging buffer. Not thread-safe.
 //
 // A piece crosses each link of its tree at most once in each direction.
 class TreeSlot {
  public:
-  static constexpr size_t kPieceBytes = size_t{256} << 10;
+  static constexpr size_t kStagingBytes = kScratchBytes / 2;
 
-  struct Piece {
-    const LocalPass* pass;
-    Placement placement;
-    size_t offset;
-    size_t bytes;  // From one element to kPieceBytes.
-  };
+  // Takes nothing from a device until a bundle needs it.
+  TreeSlot(const Devices& devices, const Grid<Route>& routes)
+      : devices_(devices), routes_(routes), lanes_(devices.size()) {}
 
-  // Takes nothing from a device until a piece needs it.
-  explicit TreeSlot(const Devices& devices) : devices_(devices), lanes_(devices.size()) {}
+  // Reads what the bundle has in host memory, and queues all its work. `done` is called as for
+  // Stream::Notify() when every stream has finished. Only then may the slot start another bundle.
+  void Start(Bundle bundle, Stream::Callback done);
 
-  // Reads the piece's inputs and queues all its work. `done` is called as for Stream::Notify() when
-  // every stream has finished. Only then may the slot start another piece.
-  void Start(const Piece& piece, Stream::Callback done);
-
-  // After a `done` with no error, writes the piece's outputs and result.
+  // After a `done` with no error, writes what goes to host memory.
   void Deliver() const;
 
  private:
-  // This slot's share of one device.
-  struct Lane {
-    DeviceMemory staging;
-    DeviceMemory value;  // The subtree's reduction on the way up, and the total on the way down.
-    DeviceMemory inbox;  // Children's values, until they are added.
-    std::unique_ptr<Event> ready;  // Recorded when `value` is complete.
-    std::unique_ptr<Stream> stream;
+  using Column = Bundle::Column;
 
-    // For the current piece.
-    double weight = 0;  // Of the inputs behind `value`.
-    bool has_output = false;
+  // What one GPU does in the current bundle.
+  struct Role {
+    std::vector<Column> inputs;
+    std::vector<Column> outputs;
+    bool through_host = false;  // Between it and its parent.
     bool feeds_output = false;  // Its own, or one further down.
+
+    // The subtree's reduction on the way up, if it has inputs, and the total on the way down.
+    std::optional<Column> value;
+    std::optional<Column> staged;  // A copy of `value` in the staging buffer.
   };
 
-  const LocalPass& pass() const { return *piece_.pass; }
-  const Tree& tree() const { return *piece_.placement.tree; }
-  size_t elements() const { return piece_.bytes / ElementSize(pass().dtype); }
-  int GpuOf(int worker) const;
+  // This slot's share of one device.
+  struct Lane : Role {
+    DeviceMemory scratch;  // Room for the value, and then for children's until they are added.
+    DeviceMemory staging;
+    std::unique_ptr<Event> ready;  // Recorded when `value`, or `staged`, is complete.
+    std::unique_ptr<Stream> stream;
+  };
 
+  const Tree& tree() const { return bundle_->tree(); }
+  Lane& root() { return lanes_[tree().root]; }
+  Column Scratch(const Lane& lane, size_t index) const;
+  Column PlaceForTotal(const Lane& lane) const;
+
+  void AssignRoles();
   absl::Status OpenLanes();
-  void StageInputs(int gpu);
-  void StageSource();
+  absl::Status OpenStaging(int gpu);
+  void Upload();
   void ReduceAt(int gpu);
   void Broadcast();
-  void Fetch(const Lane& from, Lane& to, std::byte* into) const;
+  void SetValue(Lane& lane, Column value) const;
+  void Stage(Lane& lane) const;
+  Column Fetch(Lane& from, bool through_host, Lane& to, Column into) const;
   void NotifyWhenIdle(Stream::Callback done);
 
   const Devices& devices_;
+  const Grid<Route>& routes_;
   std::vector<Lane> lanes_;  // By GPU.
-  Piece piece_{};
-  std::vector<int> gpus_;  // Those of the piece's tree, parents before children.
+
+  std::optional<Bundle> bundle_;
+  std::vector<int> gpus_;  // Those of the bundle's tree, parents before children.
+  size_t capacity_ = 0;    // Of that tree.
+  bool from_host_ = false;
+  bool to_host_ = false;
 };
 
 }  // namespace gradkv

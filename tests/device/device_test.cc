@@ -1,14 +1,17 @@
 #include "device/device.h"
 
 #include <algorithm>
-#include <future>
+#include <array>
+#include <optional>
 #include <random>
 #include <string>
 #include <vector>
 
 #include "device/cuda_device.h"
 #include "device/host_device.h"
+#include "device/sum_packing.h"
 #include "gtest/gtest.h"
+#include "tests/device/finish.h"
 #include "tests/device/random_delays.h"
 #include "tests/tensor/reference.h"
 
@@ -18,16 +21,8 @@ namespace {
 using reference::Bytes;
 using reference::SameBits;
 
-absl::Status Finish(Stream& stream) {
-  std::promise<absl::Status> promise;
-  std::future<absl::Status> future = promise.get_future();
-  stream.Notify([promise = std::move(promise)](absl::Status status) mutable {
-    promise.set_value(std::move(status));
-  });
-  return future.get();
-}
-
-// The contract of device.h, for each kind of device. With one GPU, both ends are that one.
+// The contract of device.h, for each kind of device. Without two GPUs that are peers, both ends are
+// one GPU.
 class DeviceTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
@@ -36,8 +31,10 @@ class DeviceTest : public testing::TestWithParam<std::string> {
     } else {
       const absl::StatusOr<std::vector<CudaGpu>> gpus = ListCudaGpus();
       if (!gpus.ok()) GTEST_SKIP() << "needs a GPU: " << gpus.status().message();
-      devices_ = OpenCudaDevices(gpus->size() > 1 ? std::vector{0, 1} : std::vector{0}).value();
+      devices_.push_back(MakeCudaDevice(0));
+      devices_.push_back(MakeCudaDevice(gpus->size() > 1 && (*gpus)[1].can_access[0] ? 1 : 0));
     }
+    ASSERT_TRUE(far().Reaches(near()));
     near_stream_ = near().CreateStream().value();
     far_stream_ = far().CreateStream().value();
   }
@@ -49,10 +46,10 @@ class DeviceTest : public testing::TestWithParam<std::string> {
     return memory_.emplace_back(std::move(memory).value()).get();
   }
 
-  // To the near device, `skew` bytes past an aligned address.
-  std::byte* Upload(const Bytes& bytes, size_t skew = 0) {
+  // To the near device.
+  std::byte* Upload(const Bytes& bytes) {
     std::byte* const staging = Keep(near().AllocateStaging(bytes.size() + 1));
-    std::byte* const data = Keep(near().Allocate(bytes.size() + skew + 1)) + skew;
+    std::byte* const data = Keep(near().Allocate(bytes.size() + 1));
     std::ranges::copy(bytes, staging);
     near_stream_->Copy(staging, bytes.size(), data);
     return data;
@@ -65,23 +62,50 @@ class DeviceTest : public testing::TestWithParam<std::string> {
     return {staging, staging + size};
   }
 
-  void CheckAdd(DType dtype, size_t count, size_t term_count, bool aligned) {
-    std::vector<Bytes> inputs(term_count);
-    std::vector<Term> on_host;
-    std::vector<Term> on_device;
-    std::byte* last = nullptr;
-    for (Bytes& input : inputs) {
-      input = reference::AwkwardElements(dtype, count + 1, random_);
-      const double scale = IsInteger(dtype) ? 1 : std::uniform_real_distribution(0.0, 1.0)(random_);
-      last = Upload(input, aligned ? 0 : random_() % 8);
-      on_host.push_back({input.data(), scale});
-      on_device.push_back({last, scale});
+  // Where a sum's terms and output lie, as bytes past an aligned address.
+  struct Shape {
+    size_t count;
+    std::vector<size_t> skews;
+    std::optional<size_t> output_skew;  // If not in place of the last term.
+  };
+
+  // One Add() of all the sums, in one allocation, none of whose other bytes may change.
+  void CheckAdd(DType dtype, const std::vector<Shape>& shapes) {
+    Bytes before;
+    std::vector<size_t> offsets;
+    for (const Shape& shape : shapes) {
+      std::vector<size_t> skews = shape.skews;
+      if (shape.output_skew) skews.push_back(*shape.output_skew);
+      for (const size_t skew : skews) {
+        offsets.push_back((before.size() + 16) / 16 * 16 + skew);
+        before.resize(offsets.back(), std::byte{0xA5});
+        const Bytes elements = reference::AwkwardElements(dtype, shape.count + 1, random_);
+        before.insert(before.end(), elements.begin(), elements.end());
+      }
     }
-    near_stream_->Add(dtype, count, on_device, last);
-    Bytes expected = inputs.back();  // Its final element must stay as it is.
-    std::ranges::copy(reference::Sum(dtype, count, on_host), expected.begin());
-    EXPECT_TRUE(SameBits(Download(near(), *near_stream_, last, expected.size()), expected))
-        << Name(dtype) << " " << count << " x " << term_count;
+    std::byte* const data = Upload(before);
+    Bytes expected = before;
+    std::vector<Sum> sums(shapes.size());
+    for (size_t i = 0, next = 0; i < shapes.size(); ++i) {
+      std::vector<Term> on_host;
+      for (size_t term = 0; term < shapes[i].skews.size(); ++term, ++next) {
+        const bool plain = IsInteger(dtype) || random_() % 3 == 0;
+        const double scale = plain ? 1 : std::uniform_real_distribution(0.0, 1.0)(random_);
+        on_host.push_back({before.data() + offsets[next], scale});
+        sums[i].terms.push_back({data + offsets[next], scale});
+      }
+      const size_t output = shapes[i].output_skew ? offsets[next++] : offsets[next - 1];
+      sums[i].count = shapes[i].count;
+      sums[i].output = data + output;
+      const bool copied = on_host.size() == 1 && on_host[0].scale == 1;
+      std::ranges::copy(
+          copied ? Bytes(on_host[0].data, on_host[0].data + sums[i].count * ElementSize(dtype))
+                 : reference::Sum(dtype, sums[i].count, on_host),
+          expected.data() + output);
+    }
+    near_stream_->Add(dtype, sums);
+    EXPECT_TRUE(SameBits(Download(near(), *near_stream_, data, expected.size()), expected))
+        << Name(dtype);
   }
 
   std::mt19937 random_{1};
@@ -91,14 +115,42 @@ class DeviceTest : public testing::TestWithParam<std::string> {
   std::unique_ptr<Stream> far_stream_;
 };
 
-TEST_P(DeviceTest, AddsInPlaceAtAnyLengthAndAlignment) {
+TEST_P(DeviceTest, AddsAtEveryAlignmentAndShortLength) {
   for (const DType dtype : kAllDTypes) {
-    for (const size_t count : {0, 1, 255, 1031}) {
-      CheckAdd(dtype, count, 2, /*aligned=*/false);
-      CheckAdd(dtype, count, Stream::kMaxTerms, /*aligned=*/false);
+    std::vector<Shape> shapes;
+    for (size_t skew = 0; skew < 16; ++skew) {
+      for (size_t output_skew = 0; output_skew < 16; ++output_skew) {
+        shapes.push_back({41, {skew, output_skew}, output_skew});
+      }
+      for (size_t count = 0; count < 34; ++count) {
+        shapes.push_back({count, {skew, skew}});
+        shapes.push_back({count, {skew}, ElementSize(dtype)});
+      }
     }
-    CheckAdd(dtype, 300'001, 3, /*aligned=*/true);
+    CheckAdd(dtype, shapes);
   }
+}
+
+TEST_P(DeviceTest, AddsManySumsOfAnySizeAtOnce) {
+  for (const DType dtype : kAllDTypes) {
+    std::vector<Shape> shapes = {{300'001, {0, 0, 0}}, {20'000, {3, 0}, 1}};
+    for (int i = 0; i < 100; ++i) {
+      const size_t count = i % 10 == 0 ? 8190 + random_() % 5 : random_() % 300;
+      std::vector<size_t> skews(1 + random_() % Sum::kMaxTerms);
+      for (size_t& skew : skews) skew = random_() * ElementSize(dtype) % 16;
+      shapes.push_back({count, skews, i % 2 == 0 ? std::optional<size_t>(0) : std::nullopt});
+    }
+    CheckAdd(dtype, shapes);
+  }
+}
+
+TEST_P(DeviceTest, StagingMemoryServesEveryDevice) {
+  const Bytes bytes = reference::AwkwardElements(DType::kInt32, 1000, random_);
+  std::byte* const staging = Keep(near().AllocateStaging(bytes.size()));
+  std::byte* const data = Keep(far().Allocate(bytes.size()));
+  std::ranges::copy(bytes, staging);
+  far_stream_->Copy(staging, bytes.size(), data);
+  EXPECT_TRUE(SameBits(Download(far(), *far_stream_, data, bytes.size()), bytes));
 }
 
 TEST_P(DeviceTest, AnEventOrdersACopyBetweenDevices) {
@@ -142,6 +194,15 @@ TEST_P(DeviceTest, TooMuchMemoryIsAnError) {
 
 INSTANTIATE_TEST_SUITE_P(Kinds, DeviceTest, testing::Values("Host", "Cuda"),
                          [](const auto& kind) { return kind.param; });
+
+TEST(PackSumsTest, AllButTheEdgesOfAMisalignedSumAreVectors) {
+  alignas(16) std::array<std::byte, 32> memory{};
+  const Sum sum{1000, {{&memory[4], 1}, {&memory[8], 1}}, &memory[12]};
+  const std::vector<SumLaunch> launches = PackSums(DType::kFloat32, std::vector(49, sum));
+  ASSERT_EQ(launches.size(), 2);
+  EXPECT_EQ(launches[0].sum_count, 48);
+  EXPECT_EQ(launches[0].sums[0].vectors, 247);
+}
 
 TEST(HostDeviceTest, AFailureIsReportedOnceAndHoldsUpNoOtherStream) {
   const auto device = MakeHostDevice([calls = 0]() mutable {

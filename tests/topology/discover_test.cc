@@ -190,22 +190,6 @@ TEST_F(DiscoverTest, ATopologyFindsItsGpusInCudaByBusIdOrBusOrder) {
               HasSubstr("GPU 3 is not among"));
 }
 
-TEST(GpuPlacesTest, AWorkersNumberIsFoundInTheDaemonsMask) {
-  const GpuPlaces places(std::vector{0, 1}, "5, 2");
-  EXPECT_EQ(places.Find(5).value(), 0);
-  EXPECT_EQ(places.Find(2).value(), 1);
-  EXPECT_THAT(places.Find(1).status().message(),
-              HasSubstr("GPU 1, but under its CUDA_VISIBLE_DEVICES the daemon has only GPUs 5,2"));
-  EXPECT_EQ(GpuPlaces(std::vector{1, 0}, "5,2").Find(5).value(), 1);  // A file's own order.
-}
-
-TEST(GpuPlacesTest, OtherMasksLeaveTheNumberModuloTheSize) {
-  EXPECT_EQ(GpuPlaces(2).Find(5).value(), 1);
-  for (const char* mask : {"", "-1", "GPU-5a,GPU-2b", "5,GPU-2b"}) {
-    EXPECT_EQ(GpuPlaces(std::vector{0, 1}, mask).Find(5).value(), 1) << mask;
-  }
-}
-
 TEST(ThisMachineTest, HasGpusWithBusIds) {
   const absl::StatusOr<Hardware> hardware = DiscoverThisMachine();
   if (hardware.status().message().starts_with("CUDA finds no GPU"))

@@ -41,10 +41,7 @@ double ToNumber(const nvmlFieldValue_t& field) {
 class Survey {
  public:
   Survey(std::span<const CudaGpu> gpus, const Nvml& nvml)
-      : gpus_(gpus),
-        nvml_(nvml),
-        handles_(gpus.size()),
-        hardware_(Hardware::WithGpus(gpus.size())) {}
+      : gpus_(gpus), nvml_(nvml), handles_(gpus.size()), hardware_(SeenByCuda(gpus)) {}
 
   absl::StatusOr<Hardware> Run() && {
     for (size_t gpu = 0; gpu < gpus_.size(); ++gpu) GRADKV_RETURN_IF_ERROR(Identify(gpu));
@@ -74,10 +71,7 @@ class Survey {
 
   absl::Status Identify(size_t gpu) {
     const nvmlReturn_t result = nvml_.handle_by_bus_id(gpus_[gpu].bus_id.c_str(), &handles_[gpu]);
-    if (result != NVML_SUCCESS) return Failure(gpu, "the identity", result);
-    hardware_.gpus[gpu].bus_id = NormalBusId(gpus_[gpu].bus_id).value_or("");
-    hardware_.gpus[gpu].architecture = gpus_[gpu].architecture;
-    return absl::OkStatus();
+    return result == NVML_SUCCESS ? absl::OkStatus() : Failure(gpu, "the identity", result);
   }
 
   // The greatest that the GPU and its slot allow, because an idle GPU slows its link down.
@@ -140,14 +134,11 @@ class Survey {
   absl::Status ReadPairs() {
     const size_t size = gpus_.size();
     Grid<Distance> distances(size, std::vector(size, Distance::kUnknown));
-    hardware_.peer_access.assign(size, std::vector<bool>(size));
     Grid<double>& links = hardware_.nvlinks;
     for (size_t a = 0; a < size; ++a) {
       links[a][a] = 0;
       for (size_t b = 0; b < a; ++b) {
         links[a][b] = links[b][a] = std::min(links[a][b], links[b][a]);
-        hardware_.peer_access[a][b] = hardware_.peer_access[b][a] =
-            gpus_[a].can_access[b] && gpus_[b].can_access[a];
         nvmlGpuTopologyLevel_t level = NVML_TOPOLOGY_SYSTEM;
         GRADKV_ASSIGN_OR_RETURN(
             const bool known,
@@ -167,6 +158,20 @@ class Survey {
 };
 
 }  // namespace
+
+Hardware SeenByCuda(std::span<const CudaGpu> gpus) {
+  Hardware hardware = Hardware::WithGpus(gpus.size());
+  hardware.peer_access.assign(gpus.size(), std::vector<bool>(gpus.size()));
+  for (size_t a = 0; a < gpus.size(); ++a) {
+    hardware.gpus[a].bus_id = NormalBusId(gpus[a].bus_id).value_or("");
+    hardware.gpus[a].architecture = gpus[a].architecture;
+    for (size_t b = 0; b < a; ++b) {
+      hardware.peer_access[a][b] = hardware.peer_access[b][a] =
+          gpus[a].can_access[b] && gpus[b].can_access[a];
+    }
+  }
+  return hardware;
+}
 
 absl::StatusOr<Hardware> DiscoverThisMachine() {
   GRADKV_ASSIGN_OR_RETURN(const std::vector<CudaGpu> gpus, ListCudaGpus());

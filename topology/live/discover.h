@@ -17,6 +17,9 @@ absl::StatusOr<Hardware> DiscoverThisMachine();
 // The same from given sources, which are matched by bus id.
 absl::StatusOr<Hardware> Discover(std::span<const CudaGpu> gpus, const Nvml& nvml);
 
+// What CUDA alone tells of them, which is no links or speeds.
+Hardware SeenByCuda(std::span<const CudaGpu> gpus);
+
 }  // namespace gradkv
 
 #endif  // GRADKV_TOPOLOGY_LIVE_DISCOVER_H_

@@ -9,6 +9,7 @@
 #include "device/cuda_device.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "server/local/host_trees.h"
 #include "tensor/buffer.h"
 #include "tests/server/local/trial.h"
 #include "tests/topology/machines.h"
@@ -28,7 +29,7 @@ class LocalReducerTest : public testing::TestWithParam<std::string> {
  protected:
   std::unique_ptr<LocalBackEnd> Create() {
     const bool trees = GetParam() == "Trees";
-    return LocalBackEnd::Create(trees ? std::optional(FourGpus()) : std::nullopt, pool_).value();
+    return LocalBackEnd::Create({trees ? std::optional(FourGpus()) : std::nullopt}, pool_).value();
   }
 
   ThreadPool pool_{2};
@@ -85,8 +86,8 @@ INSTANTIATE_TEST_SUITE_P(Kinds, LocalReducerTest, testing::Values("Cpu", "Trees"
 
 TEST(LocalBackEndTest, SaysWhatItChoseAndWhy) {
   ThreadPool pool(1);
-  EXPECT_THAT(LocalBackEnd::Create(std::nullopt, pool).value()->Describe(), HasSubstr("CPU"));
-  const std::string trees = LocalBackEnd::Create(FourGpus(), pool).value()->Describe();
+  EXPECT_THAT(LocalBackEnd::Create({}, pool).value()->Describe(), HasSubstr("CPU"));
+  const std::string trees = LocalBackEnd::Create({FourGpus()}, pool).value()->Describe();
   const size_t gpus = ListCudaGpus().value_or(std::vector<CudaGpu>()).size();
   EXPECT_THAT(trees, HasSubstr(gpus >= 4 ? "4 CUDA devices" : "4 host devices"));
   EXPECT_EQ(trees.find("no GPU") != std::string::npos, gpus == 0) << trees;
@@ -95,10 +96,10 @@ TEST(LocalBackEndTest, SaysWhatItChoseAndWhy) {
 // On NVLink alone, GPUs 0 and 5 are joined only by way of GPUs that a job of those two lacks.
 TEST(LocalBackEndTest, PlansForJustTheGpusOfEachJob) {
   ThreadPool pool(2);
-  const auto back_end = LocalBackEnd::Create(BuildMachine(Dgx1V100(), kNvLinkAlone), pool).value();
+  HostTrees trees(BuildMachine(Dgx1V100(), kNvLinkAlone), pool);
   for (unsigned again = 0; again < 2; ++again) {
-    CheckRandomPasses(*back_end->ForWorkers({0, 5, 1}).value(), 3, 3000, 10, again);
-    EXPECT_THAT(Launch(*back_end->ForWorkers({5, 0}).value(), {}).get().message(),
+    CheckRandomPasses(*trees.ForWorkers({0, 5, 1}), 3, 3000, 10, again);
+    EXPECT_THAT(Launch(*trees.ForWorkers({5, 0}), {}).get().message(),
                 HasSubstr("does not connect GPUs 0 5"));
   }
 }
@@ -106,7 +107,7 @@ TEST(LocalBackEndTest, PlansForJustTheGpusOfEachJob) {
 TEST(LocalBackEndTest, RefusesANegativeLocalRank) {
   ThreadPool pool(1);
   EXPECT_THAT(
-      LocalBackEnd::Create(FourGpus(), pool).value()->ForWorkers({0, -1}).status().message(),
+      LocalBackEnd::Create({FourGpus()}, pool).value()->ForWorkers({0, -1}).status().message(),
       HasSubstr("local rank -1"));
 }
 

@@ -35,7 +35,7 @@ std::future<absl::Status> Launch(LocalReducer& reducer, LocalPass pass) {
   return future;
 }
 
-Trial::Trial(int workers, size_t max_bytes, unsigned seed) : random_(seed) {
+Trial::Trial(int workers, size_t max_bytes, unsigned seed, bool everyone) : random_(seed) {
   pass_.dtype = kAllDTypes[random_() % kAllDTypes.size()];
   pass_.reduce = IsInteger(pass_.dtype) || random_() % 3 == 0 ? Reduce::kSum : Reduce::kMean;
   const size_t most = max_bytes / ElementSize(pass_.dtype);
@@ -43,11 +43,15 @@ Trial::Trial(int workers, size_t max_bytes, unsigned seed) : random_(seed) {
   pass_.bytes = sums_.size() * ElementSize(pass_.dtype);
   pass_.chunk_count = random_() % 4 == 0 ? 1 : 100;
   pass_.chunk = random_() % pass_.chunk_count;
-  if (random_() % 2 == 0) pass_.result = Allocate();
+  const bool up = seed % 3 != 0;
+  const bool down = seed % 3 != 1;
+  if (everyone ? !down : random_() % 2 == 0) pass_.result = Allocate();
 
   const size_t inputs_in_four = random_() % 5;
-  for (int worker = 0; worker < workers; ++worker)
-    AddWorker(worker, random_() % 4 < inputs_in_four);
+  for (int worker = 0; worker < workers; ++worker) {
+    const bool has_input = everyone ? up : random_() % 4 < inputs_in_four;
+    AddWorker(worker, has_input, everyone ? down : random_() % 4 != 0);
+  }
   if (random_() % 4 != 0) {  // With inputs, it must be ignored.
     pass_.source = reference::Fragment(
         reference::AwkwardElements(pass_.dtype, sums_.size(), random_), 5000, random_);
@@ -60,7 +64,7 @@ std::byte* Trial::Allocate() {
   return memory_.emplace_back(pass_.bytes + 1, std::byte{0xFF}).data();
 }
 
-void Trial::AddWorker(int worker, bool has_input) {
+void Trial::AddWorker(int worker, bool has_input, bool has_output) {
   std::byte* const data = Allocate();
   if (has_input) {
     const double weight = static_cast<double>(1 + random_() % 200) / 4;
@@ -72,7 +76,7 @@ void Trial::AddWorker(int worker, bool has_input) {
     pass_.inputs.push_back({worker, data, weight});
     weight_ += weight;
   }
-  if (random_() % 4 != 0) pass_.outputs.push_back({worker, random_() % 2 == 0 ? data : Allocate()});
+  if (has_output) pass_.outputs.push_back({worker, random_() % 2 == 0 ? data : Allocate()});
 }
 
 void Trial::CheckValue(const std::byte* data) const {

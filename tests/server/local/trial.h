@@ -19,7 +19,8 @@ std::future<absl::Status> Launch(LocalReducer& reducer, LocalPass pass);
 // no input and hold NaNs, some have no output, and some are written in place.
 class Trial {
  public:
-  Trial(int workers, size_t max_bytes, unsigned seed);
+  // With `everyone`, it is an all-reduce, a reduce or a broadcast of all the workers.
+  Trial(int workers, size_t max_bytes, unsigned seed, bool everyone = false);
 
   const LocalPass& pass() const { return pass_; }
 
@@ -27,7 +28,7 @@ class Trial {
   reference::Bytes Check() const;
 
  private:
-  void AddWorker(int worker, bool has_input);
+  void AddWorker(int worker, bool has_input, bool has_output);
   std::byte* Allocate();
   void CheckValue(const std::byte* data) const;
 

@@ -1,5 +1,4 @@
-#include "server/local/tree_reducer.h"
-
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cmath>
@@ -9,13 +8,14 @@
 #include <numeric>
 #include <random>
 #include <set>
+#include <thread>
 #include <utility>
 #include <vector>
 
-#include "absl/synchronization/blocking_counter.h"
 #include "absl/synchronization/notification.h"
 #include "device/host_device.h"
 #include "gtest/gtest.h"
+#include "server/local/host_trees.h"
 #include "tests/device/random_delays.h"
 #include "tests/server/local/trial.h"
 #include "tests/topology/machines.h"
@@ -38,7 +38,9 @@ class MeteredDevice final : public Device {
   }
   absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override { return host_->CreateEvent(); }
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override { return host_->CreateStream(); }
+  bool Reaches(const Device& /*peer*/) override { return has_peers; }
 
+  std::atomic<bool> has_peers = true;
   std::atomic<bool> full = false;
   std::atomic<size_t> allocated = 0;
 
@@ -56,7 +58,8 @@ struct Rig {
       gpus.push_back(device.get());
       devices.push_back(std::move(device));
     }
-    executor = std::make_unique<TreeExecutor>(std::move(devices), pool);
+    executor = std::make_unique<TreeExecutor>(std::move(devices),
+                                              Grid<Route>(size, std::vector<Route>(size)), pool);
   }
 
   ThreadPool pool{2};
@@ -93,20 +96,30 @@ LocalPass AllReduce(std::vector<T>& values) {
   return pass;
 }
 
-TEST(TreeReducerTest, MatchesAPlainLoopOnRandomLinksUnderRandomDelays) {
+LocalPass AllReduceOfArrays(std::vector<std::vector<int32_t>>& arrays) {
+  LocalPass pass{.dtype = DType::kInt32, .bytes = arrays[0].size() * sizeof(int32_t)};
+  for (int worker = 0; std::vector<int32_t>& array : arrays) {
+    pass.inputs.push_back({worker, reinterpret_cast<std::byte*>(array.data()), 1});
+    pass.outputs.push_back({worker++, reinterpret_cast<std::byte*>(array.data())});
+  }
+  return pass;
+}
+
+TEST(TreesTest, MatchesAPlainLoopOnRandomLinksUnderRandomDelays) {
   for (unsigned seed = 0; seed < 54 && !HasFailure(); ++seed) {
     std::mt19937 random(seed);
     const int size = 1 + static_cast<int>(seed % 9);
     Rig rig(size, [&](int) { return RandomDelays(random()); });
+    for (MeteredDevice* gpu : rig.gpus) gpu->has_peers = random() % 4 != 0;
     std::vector<int> gpus(1 + random() % 18);
     for (int& gpu : gpus) gpu = static_cast<int>(random() % size);
     const Hardware hardware = RandomMesh(size, random() % 101, random);
-    TreeReducer reducer(Planned(hardware, {gpus.begin(), gpus.end()}), gpus, *rig.executor);
+    HostTreeReducer reducer(Planned(hardware, {gpus.begin(), gpus.end()}), gpus, *rig.executor);
     CheckRandomPasses(reducer, static_cast<int>(gpus.size()), 3000, 20, seed);
   }
 }
 
-TEST(TreeReducerTest, EveryTreeOfPlansFor1To32GpusGivesTheRightSums) {
+TEST(TreesTest, EveryTreeOfPlansFor1To32GpusGivesTheRightSums) {
   Rig rig(32, [](int) { return StreamHook(); });
   for (int size = 1; size <= 32 && !HasFailure(); ++size) {
     SCOPED_TRACE(size);
@@ -115,10 +128,10 @@ TEST(TreeReducerTest, EveryTreeOfPlansFor1To32GpusGivesTheRightSums) {
     std::iota(gpus.begin(), gpus.end(), 0);
     const TreePlan plan =
         PlanForGpus(BuildMachine(RandomMesh(size, random() % 30, random)), gpus).value();
-    TreeReducer reducer(Ready(plan), gpus, *rig.executor);
+    HostTreeReducer reducer(Ready(plan), gpus, *rig.executor);
     CheckRandomPasses(reducer, size, 3000, 4, size);
     for (const SharedTree& each : plan.trees) {
-      TreeReducer one_tree(Ready(TreePlan{.small_tree = each.tree}), gpus, *rig.executor);
+      HostTreeReducer one_tree(Ready(TreePlan{.small_tree = each.tree}), gpus, *rig.executor);
       std::vector<int64_t> values(size);
       for (const int gpu : gpus) values[gpu] = int64_t{1} << gpu;
       ASSERT_EQ(Launch(one_tree, AllReduce(values)).get(), absl::OkStatus());
@@ -127,15 +140,16 @@ TEST(TreeReducerTest, EveryTreeOfPlansFor1To32GpusGivesTheRightSums) {
   }
 }
 
-TEST(TreeReducerTest, AGpuMayHaveMoreChildrenThanOneAddTakes) {
+TEST(TreesTest, AGpuMayHaveMoreChildrenThanOneAddTakes) {
   Rig rig(20, RandomDelays);
   std::vector<int> gpus(20);
   std::iota(gpus.begin(), gpus.end(), 0);
-  TreeReducer reducer(Planned(BehindASwitch(20), {gpus.begin(), gpus.end()}), gpus, *rig.executor);
+  HostTreeReducer reducer(Planned(BehindASwitch(20), {gpus.begin(), gpus.end()}), gpus,
+                          *rig.executor);
   CheckRandomPasses(reducer, 20, 3000, 40, 1);
 }
 
-TEST(TreeReducerTest, TreesGetTheirSharesOfTheChunksInTurns) {
+TEST(TreesTest, TreesGetTheirSharesOfTheChunksInTurns) {
   const TreePlan plan = PlanForGpus(BuildMachine(Dgx1V100()), {0, 1, 2, 3, 5, 6}).value();
   for (const size_t count : {2, 7, 64, 210, 1000}) {
     std::map<const Tree*, int> chunks;
@@ -150,10 +164,10 @@ TEST(TreeReducerTest, TreesGetTheirSharesOfTheChunksInTurns) {
   }
 }
 
-TEST(TreeReducerTest, PassesWaitForThePlan) {
+TEST(TreesTest, PassesWaitForThePlan) {
   Rig rig(3, RandomDelays);
   const auto plan = std::make_shared<PendingPlan>();
-  TreeReducer reducer(plan, {0, 1, 2}, *rig.executor);
+  HostTreeReducer reducer(plan, {0, 1, 2}, *rig.executor);
   std::vector<int32_t> values = {1, 2, 4};
   std::future<absl::Status> outcome = Launch(reducer, AllReduce(values));
   plan->Set(ChainPlan());
@@ -161,16 +175,36 @@ TEST(TreeReducerTest, PassesWaitForThePlan) {
   EXPECT_EQ(values, (std::vector{7, 7, 7}));
 }
 
-TEST(TreeReducerTest, LargePassesShareBoundedScratchMemory) {
+TEST(TreesTest, LargePassesShareBoundedScratchMemory) {
   Rig rig(3, RandomDelays);
-  TreeReducer reducer(ChainOfThree(), {0, 1, 2}, *rig.executor);
-  CheckRandomPasses(reducer, 3, size_t{2} << 20, 10, 1);
-  for (const MeteredDevice* gpu : rig.gpus) EXPECT_LE(gpu->allocated, size_t{16} << 20);
+  HostTreeReducer reducer(ChainOfThree(), {0, 1, 2}, *rig.executor);
+  std::vector values(3, std::vector<int32_t>(20'000'000));
+  for (std::vector<int32_t>& each : values) std::iota(each.begin(), each.end(), 0);
+  ASSERT_EQ(Launch(reducer, AllReduceOfArrays(values)).get(), absl::OkStatus());
+  for (const std::vector<int32_t>& each : values) {
+    for (int32_t i = 0; const int32_t value : each) ASSERT_EQ(value, 3 * i++);
+  }
+  for (const MeteredDevice* gpu : rig.gpus) EXPECT_LE(gpu->allocated, size_t{64} << 20);
 }
 
-TEST(TreeReducerTest, AHalfPrecisionMeanDoesNotOverflowOnTheWay) {
+TEST(TreesTest, AWholeTensorIsSpreadOverTheTreesByTheirShares) {
+  const TreePlan plan = ChainPlan();
+  const LocalPass pass{.bytes = (size_t{400} << 20) - 8};
+  std::map<const Tree*, int> pieces;
+  size_t end = 0;
+  for (const Piece& piece : CutIntoPieces(pass, plan)) {
+    EXPECT_EQ(std::exchange(end, end + piece.bytes), piece.offset);
+    EXPECT_LE(piece.bytes, PieceCapacity(*piece.tree));
+    ++pieces[piece.tree];
+  }
+  EXPECT_EQ(end, pass.bytes);
+  EXPECT_EQ(pieces,
+            (std::map<const Tree*, int>{{&plan.trees[0].tree, 75}, {&plan.trees[1].tree, 25}}));
+}
+
+TEST(TreesTest, AHalfPrecisionMeanDoesNotOverflowOnTheWay) {
   Rig rig(3, RandomDelays);
-  TreeReducer reducer(ChainOfThree(), {0, 1, 2, 2}, *rig.executor);
+  HostTreeReducer reducer(ChainOfThree(), {0, 1, 2, 2}, *rig.executor);
   std::vector<Float16> values(4, Float16{0x7BFF});  // The largest.
   LocalPass pass = AllReduce(values);
   pass.reduce = Reduce::kMean;
@@ -179,7 +213,7 @@ TEST(TreeReducerTest, AHalfPrecisionMeanDoesNotOverflowOnTheWay) {
   for (const Float16 value : values) EXPECT_EQ(value.bits, 0x7BFF);
 }
 
-TEST(TreeReducerTest, TheChunkChoosesTheTreeAndIdleSubtreesAreSkipped) {
+TEST(TreesTest, TheChunkChoosesTheTreeAndIdleSubtreesAreSkipped) {
   std::array<std::atomic<bool>, 3> used;
   Rig rig(3, [&](int gpu) {
     return [&used, gpu] {
@@ -187,11 +221,13 @@ TEST(TreeReducerTest, TheChunkChoosesTheTreeAndIdleSubtreesAreSkipped) {
       return absl::OkStatus();
     };
   });
-  TreeReducer reducer(ChainOfThree(), {0, 1, 2}, *rig.executor);
+  HostTreeReducer reducer(ChainOfThree(), {0, 1, 2}, *rig.executor);
   // Worker 0 alone takes part, so the GPUs in use are those from it to the root.
   const auto path = [&](size_t chunk, size_t chunk_count) {
     std::vector<float> value = {1};
+    std::array<std::byte, sizeof(float)> result{};
     LocalPass pass = AllReduce(value);
+    pass.result = result.data();
     pass.chunk = chunk;
     pass.chunk_count = chunk_count;
     EXPECT_EQ(Launch(reducer, pass).get(), absl::OkStatus());
@@ -202,48 +238,52 @@ TEST(TreeReducerTest, TheChunkChoosesTheTreeAndIdleSubtreesAreSkipped) {
   EXPECT_EQ(path(5, 9), (std::array{true, true, true}));
 }
 
-TEST(TreeReducerTest, PassesOverlapAndQueueWithoutBlockingRun) {
+TEST(TreesTest, PassesOverlapAndThoseThatQueueShareOneAdd) {
   std::atomic<int> arrivals = 0;
-  absl::BlockingCounter all_slots_busy(TreeExecutor::kSlots);
   absl::Notification resume;
   Rig rig(1, [&](int) {
     return [&] {
-      if (arrivals++ < TreeExecutor::kSlots) all_slots_busy.DecrementCount();
+      ++arrivals;
       resume.WaitForNotification();
       return absl::OkStatus();
     };
   });
-  TreeReducer reducer(Planned(Hardware::WithGpus(1), {0}), {0, 0}, *rig.executor);
+  HostTreeReducer reducer(Planned(Hardware::WithGpus(1), {0}), {0, 0}, *rig.executor);
   std::vector<std::vector<float>> values(100, {1, 2});
   std::deque<std::future<absl::Status>> outcomes;
-  for (std::vector<float>& pair : values) outcomes.push_back(Launch(reducer, AllReduce(pair)));
-  all_slots_busy.Wait();
+  for (std::vector<float>& pair : values) {
+    outcomes.push_back(Launch(reducer, AllReduce(pair)));
+    while (arrivals < std::min<int>(outcomes.size(), TreeExecutor::kSlots))
+      std::this_thread::yield();
+  }
   resume.Notify();
   for (auto& outcome : outcomes) EXPECT_EQ(outcome.get(), absl::OkStatus());
   for (const std::vector<float>& pair : values) EXPECT_EQ(pair, (std::vector<float>{3, 3}));
+  // An add and a copy for each slot's pass. For the rest, an add and a scatter to each worker.
+  EXPECT_EQ(arrivals, 2 * TreeExecutor::kSlots + 3);
 }
 
-TEST(TreeReducerTest, AFailureAtAnyStepIsReportedAndWritesNothing) {
+TEST(TreesTest, AFailureAtAnyStepIsReported) {
   std::atomic<int> until_failure = 0;
   Rig rig(3, [&](int) {
     return [&] { return until_failure-- == 0 ? absl::InternalError("broken") : absl::OkStatus(); };
   });
-  TreeReducer reducer(ChainOfThree(), {0, 1, 2}, *rig.executor);
+  HostTreeReducer reducer(ChainOfThree(), {0, 1, 2}, *rig.executor);
   std::vector<float> values = {1, 2, 4};
-  // Three uploads, two hops up, one add, two hops down and three downloads.
-  for (int step = 0; step < 11; ++step) {
+  // Two hops up, one add and two hops down.
+  for (int step = 0; step < 5; ++step) {
     until_failure = step;
     EXPECT_EQ(Launch(reducer, AllReduce(values)).get(), absl::InternalError("broken"));
-    EXPECT_EQ(values, (std::vector<float>{1, 2, 4}));
+    values = {1, 2, 4};
   }
-  until_failure = 11;
+  until_failure = 5;
   EXPECT_EQ(Launch(reducer, AllReduce(values)).get(), absl::OkStatus());
   EXPECT_EQ(values, (std::vector<float>{7, 7, 7}));
 }
 
-TEST(TreeReducerTest, ADeviceWithNoMemoryFailsPassesOnlyWhileItHasNone) {
+TEST(TreesTest, ADeviceWithNoMemoryFailsPassesOnlyWhileItHasNone) {
   Rig rig(3, RandomDelays);
-  TreeReducer reducer(ChainOfThree(), {0, 1, 2}, *rig.executor);
+  HostTreeReducer reducer(ChainOfThree(), {0, 1, 2}, *rig.executor);
   std::vector<int32_t> values = {1, 2, 4};
   rig.gpus[2]->full = true;
   for (int i = 0; i <= TreeExecutor::kSlots; ++i) {
