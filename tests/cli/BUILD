@@ -51,6 +51,16 @@ pytest(
 )
 
 pytest(
+    name = "device_memory_test",
+    data = [
+        "gpu_worker.py",
+        ":fixtures",
+        "//tests/device:gradkv_on_doubles",
+        "//tests/doubles:libraries",
+    ],
+)
+
+pytest(
     name = "plan_test",
     data = [
         ":fixtures",

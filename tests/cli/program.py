@@ -46,12 +46,12 @@ def reserved_address():
 class Daemon:
     """A `gradkv serve` that answers. `wrapper` is a command to run it under."""
 
-    def __init__(self, socket_path, *flags, wrapper=()):
+    def __init__(self, socket_path, *flags, wrapper=(), program=GRADKV):
         self.socket = Path(socket_path)
         self.address = f"unix:{socket_path}"
         self.log = self.socket.with_suffix(".log")
         with self.log.open("w") as log:
-            command = [*wrapper, GRADKV, "serve", "--socket", socket_path, *flags]
+            command = [*wrapper, program, "serve", "--socket", socket_path, *flags]
             self.process = subprocess.Popen(list(map(str, command)), stderr=log)
         try:
             wait_for(self._answers, "the daemon")

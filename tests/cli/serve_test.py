@@ -57,6 +57,8 @@ def test_memory_limit(serve, size, count):
         ("--coordinator", "no port"),
         ("--token-file", "no/such/file"),
         ("--topology", "no/such/file"),
+        *(("--devices", v) for v in ["0,0", "0,,1", "-1", "gpu0"]),
+        ("--local-reduce", "ring"),
     ],
 )
 def test_bad_value_names_its_flag(folder, flag, value):
@@ -69,6 +71,11 @@ def test_topology_without_a_gpu_says_where_trees_run(serve):
     daemon = serve(*flags, wrapper=no_gpu)
     assert re.search(r"warning: .*tree.*host", daemon.log.read_text())
     assert "tree" in daemon.status()["local_reduce"]
+
+
+def test_nccl_without_a_gpu_is_a_warning(serve):
+    daemon = serve("--local-reduce", "nccl", wrapper=("env", "CUDA_VISIBLE_DEVICES="))
+    assert "warning: NCCL is not used: CUDA finds no GPU" in daemon.log.read_text()
 
 
 def test_log_level(serve):
