@@ -5,9 +5,10 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
-#include "server/protocol/reading.h"
+#include "server/exchange/relay.h"
 #include "server/protocol/wording.h"
 #include "tensor/status_macros.h"
 
@@ -72,7 +73,7 @@ void Daemon::Observe(const peer::JobRecord& record) {
   if (ours) FindOrStart(record.view()).IgnoreError();
 
   if (const auto kept = kept_.find(record.name());
-      kept != kept_.end() && IsObsolete(record, kept->second.incarnation)) {
+      kept != kept_.end() && IsObsolete(record, kept->second->incarnation())) {
     spdlog::info("job {} is no longer kept", Quote(record.name()));
     kept_.erase(kept);
     PublishHolding(record.name());
@@ -92,10 +93,13 @@ absl::StatusOr<std::shared_ptr<Job>> Daemon::FindOrStart(const peer::View& proto
   if (!self) return absl::NotFoundError("this daemon is not in the view");
 
   std::shared_ptr<Store> store;
+  std::shared_ptr<Job> afterlife;
   const bool inherits = proto.inherits() != 0 && !view.RanksOn(*self).empty();
   if (const auto kept = kept_.find(proto.job());
-      inherits && kept != kept_.end() && kept->second.incarnation == proto.inherits()) {
-    store = std::move(kept_.extract(kept).mapped().store);
+      inherits && kept != kept_.end() && kept->second->incarnation() == proto.inherits()) {
+    store = kept->second->store();
+    afterlife = kept->second->afterlife();
+    kept_.erase(kept);
   }
   spdlog::info("job {} starts: {} workers on {} daemons, {} of them here", Quote(proto.job()),
                view.world_size(), view.hosts().size(), view.RanksOn(*self).size());
@@ -107,7 +111,7 @@ absl::StatusOr<std::shared_ptr<Job>> Daemon::FindOrStart(const peer::View& proto
   } else if (inherits && !store) {
     job->Fail(absl::AbortedError(absl::StrCat("its kept keys were dropped on ", self_.host())));
   } else {
-    job->Start();
+    afterlife ? job->StartAfter(*afterlife) : job->Start();
   }
   Admit(job, *self);
   PublishHolding(proto.job());
@@ -125,29 +129,57 @@ void Daemon::Admit(const std::shared_ptr<Job>& job, HostId self) {
   }
 }
 
+struct Daemon::InboundLink {
+  SenderPtr<v1::Error> sender;
+  bool attached = false;
+  std::weak_ptr<Job> job;
+  HostId from{};
+  std::vector<peer::Frame> waiting;  // Of an afterlife, while the run is not yet over here.
+};
+
 Receiver<peer::Frame> Daemon::AcceptLink(const SenderPtr<v1::Error>& sender) {
-  auto on_frame = [this, sender, job = std::weak_ptr<Job>(), from = HostId{},
-                   first = true](peer::Frame frame) mutable {
-    if (std::exchange(first, false)) {
-      const auto& hosts = frame.view().hosts();
-      if (frame.from() >= static_cast<size_t>(hosts.size()) ||
-          frame.to() >= static_cast<size_t>(hosts.size()) ||
-          hosts[static_cast<int>(frame.to())].daemon().id() != self_.id()) {
-        return sender->Close(absl::NotFoundError(absl::StrCat(
-            "another daemon, on ", self_.host(),
-            ", answers at that address: it was restarted, or its --advertise is wrong")));
-      }
-      const absl::StatusOr<std::shared_ptr<Job>> found = FindOrStart(frame.view());
-      if (!found.ok()) return ReportFailure(*sender, found.status());
-      if (*found) (*found)->AddInbound(sender);
-      job = *found;
-      from = HostId{frame.from()};
-    }
-    if (const std::shared_ptr<Job> alive = job.lock()) alive->OnFrame(from, std::move(frame));
-  };
   // The sender notices if a link breaks, and so does this daemon, on its own links.
-  return {.on_message = std::move(on_frame),
+  return {.on_message = [this, link = std::make_shared<InboundLink>(sender)](
+                            peer::Frame frame) { OnFrame(link, std::move(frame)); },
           .on_end = [sender](const absl::Status&) { sender->Close(absl::OkStatus()); }};
+}
+
+void Daemon::OnFrame(const std::shared_ptr<InboundLink>& link, peer::Frame frame) {
+  if (!link->waiting.empty()) return link->waiting.push_back(std::move(frame));
+  const peer::View& view = frame.view();
+  if (const auto run = running_.find({view.job(), view.incarnation()});
+      view.afterlife() && run != running_.end()) {
+    link->waiting.push_back(std::move(frame));
+    return run->second->WhenOver([this, link] {
+      for (peer::Frame& held : std::exchange(link->waiting, {})) OnFrame(link, std::move(held));
+    });
+  }
+  if (!std::exchange(link->attached, true)) {
+    if (frame.from() >= static_cast<size_t>(view.hosts_size()) ||
+        frame.to() >= static_cast<size_t>(view.hosts_size()) ||
+        view.hosts(static_cast<int>(frame.to())).daemon().id() != self_.id()) {
+      return link->sender->Close(absl::NotFoundError(absl::StrCat(
+          "another daemon, on ", self_.host(),
+          ", answers at that address: it was restarted, or its --advertise is wrong")));
+    }
+    const absl::StatusOr<std::shared_ptr<Job>> found =
+        view.afterlife() ? FindAfterlife(view) : FindOrStart(view);
+    if (!found.ok()) return ReportFailure(*link->sender, found.status());
+    if (*found) (*found)->AddInbound(link->sender);
+    link->job = *found;
+    link->from = HostId{frame.from()};
+  }
+  if (const std::shared_ptr<Job> job = link->job.lock()) job->OnFrame(link->from, std::move(frame));
+}
+
+absl::StatusOr<std::shared_ptr<Job>> Daemon::FindAfterlife(const peer::View& view) {
+  GRADKV_RETURN_IF_ERROR(stopped_);
+  const auto kept = kept_.find(view.job());
+  if (kept != kept_.end() && kept->second->incarnation() == view.incarnation()) {
+    return kept->second->Afterlife();
+  }
+  return absl::UnavailableError(
+      absl::StrCat("the daemon on ", self_.host(), " has dropped the kept job, or runs it again"));
 }
 
 void Daemon::OnJobChanged(const RunId& id) {
@@ -173,27 +205,23 @@ void Daemon::Retire(const RunId& id, const std::shared_ptr<Job>& job) {
     ending_order_.pop_front();
   }
   if (job->view().proto().keep() && !job->is_helper()) {
-    v1::JobStatus status = job->Describe();
-    if (job->failure().ok()) status.set_state(v1::JobStatus::STATE_KEPT);
-    kept_[name] = {incarnation, job->store(), std::move(status)};
+    kept_[name] =
+        std::make_unique<KeptRun>(machinery_, *job, [this, name = name] { PublishHolding(name); });
   }
   PublishHolding(name);
 }
 
 void Daemon::PublishHolding(const std::string& name) {
   std::vector<peer::JobRecord::Holder> holding;
-  const auto hold = [&](uint64_t incarnation) -> peer::JobRecord::Holder& {
-    peer::JobRecord::Holder& holder = holding.emplace_back();
-    holder.set_daemon(self_.id());
-    holder.set_incarnation(incarnation);
-    return holder;
-  };
   for (const auto& [id, job] : running_) {
-    if (id.first == name && !job->is_helper()) hold(id.second).set_running(true);
+    if (id.first != name || job->is_helper()) continue;
+    holding.emplace_back().set_incarnation(id.second);
+    holding.back().set_running(true);
   }
   if (const auto kept = kept_.find(name); kept != kept_.end()) {
-    hold(kept->second.incarnation).set_failure(kept->second.status.detail());
+    holding.push_back(kept->second->Holding());
   }
+  for (peer::JobRecord::Holder& holder : holding) holder.set_daemon(self_.id());
   registrar_.SetHolding(name, std::move(holding));
 }
 
@@ -207,19 +235,29 @@ std::shared_ptr<Job> Daemon::NewestRunning(const std::string& name) const {
 
 void Daemon::Read(const std::string& job, Call call, Job::Answer answer) {
   if (const std::shared_ptr<Job> running = NewestRunning(job)) {
-    return running->Submit(std::move(call), std::move(answer));
+    if (running->takes_readers()) return running->Submit(std::move(call), std::move(answer));
+    return running->WhenOver(
+        [this, job, call = std::move(call), answer = std::move(answer)]() mutable {
+          Read(job, std::move(call), std::move(answer));
+        });
   }
-  std::shared_ptr<Store> store;
-  for (const auto& [id, weak] : retired_) {
+  if (!stopped_.ok()) return std::move(answer)(Refusal(call, stopped_));
+  if (const auto kept = kept_.find(job); kept != kept_.end()) {
+    return kept->second->Submit(std::move(call), std::move(answer));
+  }
+  for (const auto& [id, weak] : std::views::reverse(retired_)) {
     const std::shared_ptr<Job> failed = id.first == job ? weak.lock() : nullptr;
-    if (failed && !failed->failure().ok() && !failed->is_helper()) store = failed->store();
+    if (failed && !failed->failure().ok() && !failed->is_helper()) {
+      return failed->Submit(std::move(call), std::move(answer));
+    }
   }
-  if (const auto kept = kept_.find(job); kept != kept_.end()) store = kept->second.store;
-  if (store) return std::move(answer)(gradkv::Read(*store, call));
-  std::move(answer)(Refusal(
-      call, absl::NotFoundError(absl::StrCat(
-                "the daemon on ", self_.host(), " has no keys of job ", Quote(job),
-                ": the job has not started, has ended without keep, or has no worker there"))));
+  if (const std::optional<v1::DaemonInfo> holder = registrar_.FindHolder(job)) {
+    return Relay(machinery_.dialer, *holder, job, std::move(call), std::move(answer));
+  }
+  std::move(answer)(
+      Refusal(call, absl::NotFoundError(absl::StrCat(
+                        "the daemon on ", self_.host(), " finds no keys of job ", Quote(job),
+                        ": the job has not started, or has ended without keep"))));
 }
 
 void Daemon::Drop(const std::string& job, Registrar::Done done) {
@@ -240,7 +278,7 @@ v1::StatusReply Daemon::Describe() const {
       *reply.add_jobs() = job->Describe();
     }
   }
-  for (const auto& [name, kept] : kept_) *reply.add_jobs() = kept.status;
+  for (const auto& [name, kept] : kept_) *reply.add_jobs() = kept->Describe();
   registrar_.Describe(reply);
   return reply;
 }
@@ -265,6 +303,9 @@ void Daemon::Stop() {
   stopped_ = absl::UnavailableError(absl::StrCat("the daemon on ", self_.host(), " was stopped"));
   registrar_.Stop(stopped_);
   for (const auto& [id, job] : running_) job->Abandon("it was stopped");
+  for (const auto& [name, kept] : kept_) {
+    if (kept->afterlife()) kept->afterlife()->Abandon("it was stopped");
+  }
 }
 
 }  // namespace gradkv

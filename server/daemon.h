@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "server/cluster/registrar.h"
 #include "server/job.h"
+#include "server/kept_run.h"
 
 namespace gradkv {
 
@@ -31,7 +32,7 @@ class Daemon {
   uint64_t Join(const std::string& job, peer::Worker worker, absl::Duration timeout, Joined joined);
   void CancelJoin(const std::string& job, uint64_t session);
 
-  // A pull or a list of keys, by a caller with no rank.
+  // A call by a client with no rank. If the job's keys are elsewhere, it is passed on.
   void Read(const std::string& job, Call call, Job::Answer answer);
 
   Receiver<peer::Frame> AcceptLink(const SenderPtr<v1::Error>& sender);
@@ -48,12 +49,10 @@ class Daemon {
  private:
   using RunId = std::pair<std::string, uint64_t>;  // Name and incarnation.
 
-  struct Kept {
-    uint64_t incarnation;
-    std::shared_ptr<Store> store;
-    v1::JobStatus status;
-  };
+  struct InboundLink;
 
+  void OnFrame(const std::shared_ptr<InboundLink>& link, peer::Frame frame);
+  absl::StatusOr<std::shared_ptr<Job>> FindAfterlife(const peer::View& view);
   void Observe(const peer::JobRecord& record);
   absl::StatusOr<std::shared_ptr<Job>> FindOrStart(const peer::View& proto);
   void Admit(const std::shared_ptr<Job>& job, HostId self);
@@ -72,7 +71,7 @@ class Daemon {
 
   std::map<RunId, std::shared_ptr<Job>> running_;
   std::map<RunId, std::weak_ptr<Job>> retired_;  // Over, but with workers or links still open.
-  std::map<std::string, Kept> kept_;
+  std::map<std::string, std::unique_ptr<KeptRun>> kept_;
 
   // How recent runs ended, so that a late link neither revives one nor waits in vain.
   std::map<RunId, absl::Status> endings_;

@@ -20,7 +20,8 @@ Job::Job(const Machinery& machinery, View view, HostId self, std::shared_ptr<Sto
       self_(self),
       store_(std::move(store)),
       changed_(std::move(changed)),
-      protocol_(std::move(view), self, *store_, machinery.budget, machinery.progress_timeout) {}
+      protocol_(std::move(view), self, *store_, machinery.budget, machinery.progress_timeout,
+                machinery.data_dir) {}
 
 void Job::Start() {
   std::vector<int> local_ranks;
@@ -28,7 +29,7 @@ void Job::Start() {
     local_ranks.push_back(worker.has_local_rank() ? worker.local_rank()
                                                   : static_cast<int>(local_ranks.size()));
   }
-  if (!local_ranks.empty()) {
+  if (!local_ranks.empty() && !view().proto().afterlife()) {
     absl::StatusOr<std::unique_ptr<LocalReducer>> reducer =
         machinery_.back_end.ForWorkers(local_ranks);
     if (!reducer.ok()) return Fail(WithContext(view().Describe(self_), reducer.status()));
@@ -45,7 +46,27 @@ void Job::Start() {
   Perform(protocol_.OnTick(SteadyNow()));  // It may have failed from the start.
 }
 
+void Job::StartAfter(Job& earlier) {
+  held_.emplace();
+  earlier.WhenOver([job = shared_from_this()] {
+    std::vector<EventLoop::Event> held = *std::exchange(job->held_, std::nullopt);
+    job->Start();
+    for (EventLoop::Event& event : held) std::move(event)();
+  });
+}
+
+void Job::EndAfterlife() { Perform(protocol_.OnAfterlifeEnds(SteadyNow())); }
+
+void Job::WhenOver(EventLoop::Event event) {
+  reported_over_ ? machinery_.loop.Run(std::move(event)) : when_over_.push_back(std::move(event));
+}
+
 void Job::Submit(Call call, Answer answer) {
+  if (held_) {
+    return held_->push_back([this, call = std::move(call), answer = std::move(answer)]() mutable {
+      Submit(std::move(call), std::move(answer));
+    });
+  }
   call.id = ++last_call_;
   answers_[call.id] = std::move(answer);
   Perform(protocol_.OnCall(std::move(call), SteadyNow()));
@@ -65,6 +86,10 @@ void Job::AddInbound(SenderPtr<v1::Error> link) {
 }
 
 void Job::OnFrame(HostId from, peer::Frame frame) {
+  if (held_) {
+    return held_->push_back(
+        [this, from, frame = std::move(frame)]() mutable { OnFrame(from, std::move(frame)); });
+  }
   for (peer::Message& message : *frame.mutable_messages()) {
     bytes_received_ += message.data().size();
     Perform(protocol_.OnMessage(from, std::move(message), SteadyNow()));
@@ -79,8 +104,11 @@ void Job::Perform(Actions actions) {
     std::move(answers_.extract(answer.call).mapped())(std::move(answer.reply));
   }
   if (over() || !failure().ok()) links_.Close(failure());
-  if (over() && !std::exchange(reported_over_, true)) machinery_.loop.Run(changed_);
-  if (!answers_.empty()) TickSoon();
+  if (over() && !std::exchange(reported_over_, true)) {
+    machinery_.loop.Run(changed_);
+    for (EventLoop::Event& event : std::exchange(when_over_, {})) WhenOver(std::move(event));
+  }
+  if (!answers_.empty() || protocol_.needs_ticks()) TickSoon();
 }
 
 void Job::StartTask(Actions::Task task) {

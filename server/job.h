@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/any_invocable.h"
@@ -37,6 +39,11 @@ class Job : public std::enable_shared_from_this<Job> {
       std::function<void()> changed);
 
   void Start();
+  void StartAfter(Job& earlier);  // Which is still using the store. Calls and frames are held.
+  void EndAfterlife();
+
+  // `event` runs as an event of its own, after `changed`.
+  void WhenOver(EventLoop::Event event);
 
   // `answer` runs once, perhaps before this returns.
   void Submit(Call call, Answer answer);
@@ -49,10 +56,12 @@ class Job : public std::enable_shared_from_this<Job> {
   void OnFrame(HostId from, peer::Frame frame);
 
   const View& view() const { return protocol_.view(); }
+  HostId self() const { return self_; }
   const std::shared_ptr<Store>& store() const { return store_; }
   const absl::Status& failure() const { return protocol_.failure(); }
   bool is_helper() const { return view().RanksOn(self_).empty(); }
   bool over() const { return protocol_.over(); }
+  bool takes_readers() const { return protocol_.takes_readers(); }
   bool has_open_links() const { return links_.open(); }
 
   // Whether a worker on this daemon is using the rank.
@@ -74,6 +83,8 @@ class Job : public std::enable_shared_from_this<Job> {
   std::unique_ptr<LocalReducer> reducer_;
 
   absl::flat_hash_map<uint64_t, Answer> answers_;
+  std::optional<std::vector<EventLoop::Event>> held_;
+  std::vector<EventLoop::Event> when_over_;
   uint64_t last_call_ = 0;
   uint64_t bytes_received_ = 0;
   bool ticking_ = false;

@@ -61,7 +61,7 @@ struct Optimizer : Sgd {
 
   Optimizer() = default;
   // NOLINTBEGIN(google-explicit-constructor)
-  Optimizer(const Sgd& sgd) : Sgd(sgd) {}
+  constexpr Optimizer(const Sgd& sgd) : Sgd(sgd) {}
   Optimizer(const Adam& adam);
   Optimizer(const AdamW& adamw);
   Optimizer(const Adagrad& adagrad);
@@ -70,7 +70,7 @@ struct Optimizer : Sgd {
   absl::Status Validate(DType dtype) const;
   std::string ToString() const;  // "Sgd(lr=0.1)": the rate, and what is not at its default.
   bool operator==(const Optimizer&) const = default;
-  bool operator==(const Sgd& sgd) const { return *this == Optimizer(sgd); }
+  friend bool operator==(const Optimizer& a, const Sgd& b) { return a == Optimizer(b); }
 
   Kind kind = Kind::kSgd;
   std::array<double, 2> betas = {};

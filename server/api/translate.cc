@@ -1,8 +1,11 @@
 #include "server/api/translate.h"
 
+#include <memory>
+
 #include "absl/strings/str_cat.h"
 #include "proto/convert.h"
 #include "server/protocol/view.h"
+#include "server/rows/row_list.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv {
@@ -34,23 +37,59 @@ absl::Status SetWeight(const auto& message, Call& call) {
       absl::StrCat("the weight must be from 0 to ", kMaxWeight, ", but is ", call.weight));
 }
 
+absl::Status SetPush(Verb verb, const v1::Push& push, Call& call) {
+  GRADKV_RETURN_IF_ERROR(SetVerb(verb, push.key(), call));
+  call.priority = push.priority();
+  call.retry_id = push.retry_id();
+  return SetWeight(push, call);
+}
+
+absl::Status SetCheckpoint(Verb verb, const std::string& folder, Call& call) {
+  call.verb = verb;
+  call.name = "checkpoint";
+  call.checkpoint.set_folder(folder);
+  return absl::OkStatus();
+}
+
 // All that does not depend on the tensor.
 absl::Status TranslateVerb(const v1::Request& request, Call& call) {
   switch (request.call_case()) {
     case v1::Request::kInit:
       return SetVerb(Verb::kInit, request.init().key(), call);
     case v1::Request::kPush:
-      GRADKV_RETURN_IF_ERROR(SetVerb(Verb::kPush, request.push().key(), call));
-      return SetWeight(request.push(), call);
+      return SetPush(Verb::kPush, request.push(), call);
     case v1::Request::kPushPull:
-      GRADKV_RETURN_IF_ERROR(SetVerb(Verb::kPushPull, request.push_pull().key(), call));
-      return SetWeight(request.push_pull(), call);
+      return SetPush(Verb::kPushPull, request.push_pull(), call);
+    case v1::Request::kSetOptimizer:
+      return SetVerb(Verb::kSetOptimizer, request.set_optimizer().key(), call);
+    case v1::Request::kInitTable:
+      call.table.emplace();
+      return SetVerb(Verb::kInit, request.init_table().key(), call);
+    case v1::Request::kPushRows:
+      return SetPush(Verb::kPushRows, request.push_rows(), call);
+    case v1::Request::kPullRows:
+      return SetVerb(Verb::kPullRows, request.pull_rows().key(), call);
+    case v1::Request::kDeleteRows:
+      return SetVerb(Verb::kDeleteRows, request.delete_rows().key(), call);
+    case v1::Request::kExportRows:
+      call.part = request.export_rows().part();
+      return SetVerb(Verb::kExportRows, request.export_rows().key(), call);
+    case v1::Request::kSnapshot:
+      call.verb = Verb::kSnapshot;
+      call.snapshot = request.snapshot();
+      return absl::OkStatus();
+    case v1::Request::kSave:
+      call.checkpoint = request.save();
+      return SetCheckpoint(Verb::kSave, request.save().folder(), call);
+    case v1::Request::kLoad:
+      return SetCheckpoint(Verb::kLoad, request.load().folder(), call);
     case v1::Request::kPull:
       return SetVerb(Verb::kPull, request.pull().key(), call);
     case v1::Request::kDeleteKey:
       return SetVerb(Verb::kDelete, request.delete_key().key(), call);
     case v1::Request::kAllReduce:
       GRADKV_RETURN_IF_ERROR(SetVerb(Verb::kAllReduce, request.all_reduce().name(), call));
+      call.priority = request.all_reduce().priority();
       return SetWeight(request.all_reduce(), call);
     case v1::Request::kBarrier:
       return SetVerb(Verb::kBarrier, request.barrier().name(), call);
@@ -80,40 +119,104 @@ absl::Status TranslateVerb(const v1::Request& request, Call& call) {
   }
 }
 
+absl::Status TranslateRule(const v1::Request& request, Call& call) {
+  const DType dtype = call.tensor.dtype;
+  if (request.has_init()) {
+    GRADKV_ASSIGN_OR_RETURN(call.rule, FromProto(request.init().rule(), dtype));
+  } else if (request.has_init_table()) {
+    GRADKV_ASSIGN_OR_RETURN(call.rule, FromProto(request.init_table().rule(), dtype));
+    GRADKV_ASSIGN_OR_RETURN(call.table, FromProto(request.init_table().init()));
+    return call.definition().ValidateTable();
+  } else if (request.has_all_reduce()) {
+    GRADKV_ASSIGN_OR_RETURN(call.rule.reduce, FromProto(request.all_reduce().reduce()));
+    GRADKV_ASSIGN_OR_RETURN(call.rule.compression,
+                            FromProto(request.all_reduce().compression(), dtype));
+  } else if (request.has_set_optimizer()) {
+    GRADKV_ASSIGN_OR_RETURN(call.optimizer, FromProto(request.set_optimizer().optimizer(), dtype));
+    if (!call.optimizer) return absl::InvalidArgumentError("no optimizer is given");
+  }
+  return call.rule.Validate(dtype);
+}
+
+absl::Status CheckRows(const Call& call) {
+  const Shape& shape = call.tensor.shape;
+  if (call.verb == Verb::kPushRows && (shape.size() != 2 || shape[1] == 0)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the rows must be [count, width], but are ", call.tensor.ToString()));
+  }
+  if ((call.verb == Verb::kPullRows || call.verb == Verb::kDeleteRows) &&
+      (call.tensor.dtype != DType::kInt64 || shape.size() == kMaxDimensions)) {
+    return absl::InvalidArgumentError(absl::StrCat("the ids must be int64, with fewer than ",
+                                                   kMaxDimensions, " dimensions, but are ",
+                                                   call.tensor.ToString()));
+  }
+  if (static_cast<size_t>(call.part) < kShards) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the part must be from 0 to ", kShards - 1, ", but is ", call.part));
+}
+
+// As far as the request shows. The job and the key may still forbid it.
+bool ReaderMayCall(const Call& call) {
+  if (call.verb == Verb::kInit) return call.rule.mode == Mode::kAsync;
+  if (call.space() == peer::Header::SPACE_KEY) return call.verb != Verb::kDelete;
+  return call.space() == peer::Header::SPACE_JOB && call.verb != Verb::kLeave;
+}
+
+std::shared_ptr<const v1::Request> WithoutBytes(const v1::Request& request) {
+  auto bare = std::make_shared<v1::Request>(request);
+  bare->clear_input();
+  bare->clear_data();
+  bare->clear_output();
+  bare->clear_after_event();
+  return bare;
+}
+
 }  // namespace
 
 bool HasInput(const Call& call) {
-  if (call.verb == Verb::kBroadcast) return call.rank == call.root;
-  if (call.verb == Verb::kSupplyOrder) return true;
-  return call.is_round() && call.verb != Verb::kDelete && call.verb != Verb::kBarrier;
+  switch (call.verb) {
+    case Verb::kInit:
+      return !call.table;
+    case Verb::kBroadcast:
+      return call.rank == call.root;
+    case Verb::kPullRows:
+    case Verb::kSupplyOrder:
+      return true;
+    case Verb::kDelete:
+    case Verb::kBarrier:
+      return false;
+    default:
+      return call.is_round() && !call.is_checkpoint();
+  }
 }
 
-size_t InputBytes(const Call& call) { return call.tensor.bytes(); }
+size_t InputBytes(const Call& call) {
+  const size_t ids = call.verb == Verb::kPushRows ? call.tensor.shape.front() : 0;
+  return ids * sizeof(int64_t) + call.tensor.bytes();
+}
 
-size_t InputAlignment(const Call& call) { return ElementSize(call.tensor.dtype); }
+size_t InputAlignment(const Call& call) {
+  return call.verb == Verb::kPushRows ? sizeof(int64_t) : ElementSize(call.tensor.dtype);
+}
 
 bool HasStandingRoom(const Call& call) {
-  return call.verb != Verb::kBroadcast && call.verb != Verb::kGather;
+  return !call.by_reader() && (call.verb <= Verb::kPushPull || call.verb == Verb::kAllReduce ||
+                               call.verb == Verb::kSupplyOrder);
 }
 
 absl::Status TranslateCall(const v1::Request& request, Call& call) {
   GRADKV_RETURN_IF_ERROR(TranslateVerb(request, call));
-  if (Number(call.rank) < 0 && call.verb != Verb::kPull && call.verb != Verb::kListKeys &&
-      call.verb != Verb::kClose) {
-    return absl::FailedPreconditionError("a client with no rank can only list and pull keys");
-  }
   GRADKV_ASSIGN_OR_RETURN(call.timeout, TranslateTimeout(request));
-  call.has_tensor = HasInput(call) ||
+  call.has_tensor = HasInput(call) || call.table ||
                     (call.verb == Verb::kPull && (request.has_tensor() || request.has_output()));
   if (call.has_tensor) {
     GRADKV_ASSIGN_OR_RETURN(call.tensor, FromProto(request.tensor()));
   }
-  if (call.verb == Verb::kInit) {
-    GRADKV_ASSIGN_OR_RETURN(call.rule, FromProto(request.init().rule(), call.tensor.dtype));
-  } else if (call.verb == Verb::kAllReduce) {
-    GRADKV_ASSIGN_OR_RETURN(call.rule.reduce, FromProto(request.all_reduce().reduce()));
-  }
-  return call.rule.Validate(call.tensor.dtype);
+  GRADKV_RETURN_IF_ERROR(TranslateRule(request, call));
+  GRADKV_RETURN_IF_ERROR(CheckRows(call));
+  if (!call.by_reader()) return absl::OkStatus();
+  call.request = WithoutBytes(request);
+  return ReaderMayCall(call) ? absl::OkStatus() : OnlyAsynchronous();
 }
 
 absl::StatusOr<std::string> TranslateJobName(std::string_view name) {

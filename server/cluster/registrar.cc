@@ -1,6 +1,7 @@
 #include "server/cluster/registrar.h"
 
 #include <spdlog/spdlog.h>
+#include <algorithm>
 
 #include <utility>
 
@@ -148,6 +149,21 @@ peer::JobRecord Registrar::RecordOf(const std::string& job) const {
   peer::JobRecord absent;
   absent.set_name(job);
   return absent;
+}
+
+std::optional<v1::DaemonInfo> Registrar::FindHolder(const std::string& job) const {
+  const peer::JobRecord record = RecordOf(job);
+  std::optional<v1::DaemonInfo> found;
+  uint64_t latest = 0;
+  for (const peer::JobRecord::Holder& holder : record.holders()) {
+    if (IsObsolete(record, holder.incarnation())) continue;
+    if (holder.daemon() == self_.id()) return std::nullopt;  // So no call goes round in a circle.
+    const auto live = std::ranges::find(daemons_, holder.daemon(), &v1::DaemonInfo::id);
+    if (live == daemons_.end() || holder.incarnation() <= latest) continue;
+    latest = holder.incarnation();
+    found = *live;
+  }
+  return found;
 }
 
 void Registrar::Describe(v1::StatusReply& reply) const {

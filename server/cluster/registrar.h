@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -41,6 +42,9 @@ class Registrar {
 
   // Fails all that waits, and leaves the cluster.
   void Stop(const absl::Status& why);
+
+  // Another live daemon that has the job's keys, of its latest run. None if this one is said to.
+  std::optional<v1::DaemonInfo> FindHolder(const std::string& job) const;
 
   // The cluster's daemons, and the jobs that are forming.
   void Describe(v1::StatusReply& reply) const;

@@ -5,8 +5,8 @@ package(default_visibility = [
 
 cc_library(
     name = "exchange",
-    srcs = ["peer_links.cc"],
-    hdrs = ["peer_links.h"],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     deps = [
         "//proto:convert",
         "//server/io",

@@ -5,9 +5,22 @@
 namespace gradkv {
 namespace {
 
+// Whether it is the first chunk, or all of a parcel. The many small chunks of a large compressed
+// tensor must not delay the pings.
+bool IsHead(const peer::Message& message) {
+  return message.partial().chunk() == 0 && message.total().chunk() == 0 &&
+         message.parcel().size() <= message.data().size();
+}
+
+// A priority cannot overtake what gRPC and the kernel have already taken, so an urgent message of
+// up to this size goes with the pings.
+constexpr size_t kMostUrgentBytes = size_t{16} << 10;
+
 bool IsBulk(const peer::Message& message) {
+  if (message.priority() > 0 && message.data().size() <= kMostUrgentBytes && IsHead(message))
+    return false;
   return message.has_partial() || message.has_total() || message.has_piece() ||
-         message.has_global_batch();
+         message.has_parcel() || message.has_global_batch();
 }
 
 }  // namespace

@@ -4,6 +4,11 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "file_descriptor",
+    hdrs = ["file_descriptor.h"],
+)
+
+cc_library(
     name = "io",
     srcs = [
         "endpoints.cc",
@@ -12,10 +17,11 @@ cc_library(
     hdrs = [
         "endpoints.h",
         "event_loop.h",
-        "file_descriptor.h",
+        "outbox.h",
         "stream.h",
     ],
     deps = [
+        ":file_descriptor",
         "//proto:address",
         "//proto:peer",
         "//server/local",
@@ -33,6 +39,7 @@ cc_library(
     deps = [
         ":io",
         "//proto:channel",
+        "//proto:gradkv_grpc",
         "//proto:peer_grpc",
     ],
 )

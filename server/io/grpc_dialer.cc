@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "gradkv/v1/gradkv.grpc.pb.h"
 #include "gradkv/v1/peer.grpc.pb.h"
 #include "server/io/grpc_stream.h"
 
@@ -31,6 +32,13 @@ class GrpcDialer final : public Dialer {
     peer::Coordinator::Stub stub(OpenChannel(address, liveness_));
     return Open<peer::Attendance>(std::move(receiver), [&stub](auto* context, auto* reactor) {
       stub.async()->Attend(context, reactor);
+    });
+  }
+
+  SenderPtr<v1::Request> Session(const Address& address, Receiver<v1::Reply> receiver) override {
+    v1::Store::Stub stub(OpenChannel(address, liveness_));
+    return Open<v1::Request>(std::move(receiver), [&stub](auto* context, auto* reactor) {
+      stub.async()->Session(context, reactor);
     });
   }
 

@@ -8,55 +8,29 @@
 #include <grpcpp/support/client_callback.h>
 #include <grpcpp/support/server_callback.h>
 
-#include <deque>
 #include <memory>
 #include <optional>
 #include <utility>
 
-#include "gradkv/v1/peer.pb.h"
 #include "proto/channel.h"
 #include "server/io/event_loop.h"
+#include "server/io/outbox.h"
 #include "server/io/stream.h"
 
 namespace gradkv {
-
-// Whether `next` could be folded into `last`, which is still waiting to be written.
-template <typename Message>
-bool Coalesce(Message& /*last*/, Message& /*next*/) {
-  return false;
-}
-
-// Small chunks share a frame.
-inline bool Coalesce(v1::peer::Frame& last, v1::peer::Frame& next) {
-  if (last.messages_size() >= 64 || last.ByteSizeLong() + next.ByteSizeLong() > (256 << 10)) {
-    return false;
-  }
-  for (v1::peer::Message& message : *next.mutable_messages()) {
-    *last.add_messages() = std::move(message);
-  }
-  return true;
-}
-
-// Only the newest state matters.
-inline bool Coalesce(v1::peer::ClusterState& last, v1::peer::ClusterState& next) {
-  last = std::move(next);
-  return true;
-}
 
 template <typename Reactor, typename In, typename Out>
 class GrpcStream : public Reactor, public Sender<Out> {
  public:
   void Send(Out message) final {
     if (closing_ || ended_) return;
-    if (queue_.size() > 1 && Coalesce(queue_.back(), message)) return;
-    queue_.push_back(std::move(message));
-    if (queue_.size() == 1) Write();
+    writing() ? outbox_.Add(std::move(message)) : Write(std::move(message));
   }
 
   void Close(const absl::Status& status) override {
     if (closing_ || ended_) return;
     closing_ = status;
-    if (queue_.empty()) EndWrites(status);
+    if (!writing()) EndWrites(status);
   }
 
   void OnReadDone(bool ok) final {
@@ -70,10 +44,10 @@ class GrpcStream : public Reactor, public Sender<Out> {
 
   void OnWriteDone(bool ok) final {
     loop_.Run([this, ok] {
-      queue_.pop_front();
-      if (!ok || ended_) queue_.clear();
-      if (!queue_.empty()) {
-        Write();
+      outgoing_.reset();
+      if (!ok || ended_) outbox_.clear();
+      if (!outbox_.empty()) {
+        Write(outbox_.Take());
       } else if (closing_ && !ended_) {
         EndWrites(*closing_);
       }
@@ -87,7 +61,7 @@ class GrpcStream : public Reactor, public Sender<Out> {
   virtual void OnReadsEnded() = 0;
   virtual void OnWriteBegun() {}
 
-  bool writing() const { return !queue_.empty(); }
+  bool writing() const { return outgoing_.has_value(); }
 
   void Listen(Receiver<In> receiver) {
     receiver_ = std::move(receiver);
@@ -103,7 +77,7 @@ class GrpcStream : public Reactor, public Sender<Out> {
   // go of all else that the stream keeps alive.
   void Abandon(const absl::Status& status) {
     if (!closing_) closing_ = status;
-    if (writing()) queue_.resize(1);
+    outbox_.clear();
     loop_.Run([this, keep = self_, status] { TellReceiver(status); });
   }
 
@@ -118,15 +92,17 @@ class GrpcStream : public Reactor, public Sender<Out> {
   bool ended_ = false;  // No operation may be started.
 
  private:
-  void Write() {
+  void Write(Out message) {
+    outgoing_ = std::move(message);
     OnWriteBegun();
-    this->StartWrite(&queue_.front());
+    this->StartWrite(&*outgoing_);
   }
 
   std::shared_ptr<void> hold_;
   Receiver<In> receiver_;
   In incoming_;
-  std::deque<Out> queue_;  // The first is being written.
+  std::optional<Out> outgoing_;
+  Outbox<Out> outbox_;
   std::optional<absl::Status> closing_;
 };
 

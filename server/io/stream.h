@@ -48,6 +48,7 @@ class Dialer {
                                           Receiver<v1::Error> receiver) = 0;
   virtual SenderPtr<v1::peer::Attendance> Attend(const Address& address,
                                                  Receiver<v1::peer::ClusterState> receiver) = 0;
+  virtual SenderPtr<v1::Request> Session(const Address& address, Receiver<v1::Reply> receiver) = 0;
 
   // Cancels every stream that is open.
   virtual void HangUp() = 0;

@@ -6,15 +6,19 @@ package(default_visibility = [
 # No gRPC, thread or clock, so that a seeded simulation can drive it.
 cc_library(
     name = "protocol",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     deps = [
         "//proto:convert",
         "//proto:peer",
         "//server/batches",
+        "//server/checkpoint",
+        "//server/codecs",
         "//server/local:pass",
+        "//server/rows",
         "//server/store",
         "//tensor",
         "//tensor:kernels",
+        "//tensor:stepper",
     ],
 )

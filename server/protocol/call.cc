@@ -14,19 +14,25 @@ namespace gradkv {
 
 std::string_view Name(Verb verb) {
   static constexpr auto kNames = std::to_array<std::string_view>(
-      {"init", "push", "push_pull", "delete", "all_reduce", "barrier", "broadcast", "gather",
-       "pull", "keys", "batches", "order", "leave", "close"});
+      {"init",       "push",      "push_pull",   "push_rows",     "delete_rows", "delete",
+       "all_reduce", "barrier",   "broadcast",   "gather",        "save",        "load",
+       "pull",       "pull_rows", "export_rows", "set_optimizer", "keys",        "snapshot",
+       "batches",    "order",     "leave",       "close"});
   return kNames[static_cast<size_t>(verb)];
 }
 
 peer::Header::Space Call::space() const {
-  if (verb <= Verb::kDelete || verb == Verb::kPull) return peer::Header::SPACE_KEY;
-  if (is_round()) return peer::Header::SPACE_COLLECTIVE;
+  if (verb <= Verb::kDelete) return peer::Header::SPACE_KEY;
+  if (verb <= Verb::kGather) return peer::Header::SPACE_COLLECTIVE;
+  if (is_checkpoint()) return peer::Header::SPACE_CHECKPOINT;
+  if (verb <= Verb::kSetOptimizer) return peer::Header::SPACE_KEY;
   return is_about_batches() ? peer::Header::SPACE_BATCHES : peer::Header::SPACE_JOB;
 }
 
 std::string Call::Describe() const {
   std::string text(Name(verb));
+  if (is_checkpoint()) return absl::StrCat(text, " of ", Quote(checkpoint.folder()));
+  if (table) text += "_table";
   if (!name.empty()) absl::StrAppend(&text, " of ", Quote(name));
   if (round) absl::StrAppend(&text, ", round ", round->round);
   return text;
@@ -36,9 +42,19 @@ Signature Signature::Of(const Call& call) {
   switch (call.verb) {
     case Verb::kPush:
     case Verb::kPushPull:
-      return {peer::OPERATION_PUSH, call.tensor, call.rule.reduce};
+      return {peer::OPERATION_PUSH,  call.tensor,   call.rule.reduce, Rank{0},
+              call.rule.compression, call.optimizer};
     case Verb::kAllReduce:
-      return {peer::OPERATION_ALL_REDUCE, call.tensor, call.rule.reduce};
+      return {peer::OPERATION_ALL_REDUCE, call.tensor, call.rule.reduce, Rank{0},
+              call.rule.compression};
+    case Verb::kPushRows:
+      return {.operation = peer::OPERATION_PUSH_ROWS, .optimizer = call.optimizer};
+    case Verb::kDeleteRows:
+      return {.operation = peer::OPERATION_DELETE_ROWS};
+    case Verb::kSave:
+      return {.operation = peer::OPERATION_SAVE};
+    case Verb::kLoad:
+      return {.operation = peer::OPERATION_LOAD};
     case Verb::kDelete:
       return {.operation = peer::OPERATION_DELETE};
     case Verb::kBroadcast:
@@ -54,7 +70,10 @@ absl::StatusOr<Signature> Signature::Parse(const peer::Signature& proto) {
   Signature signature{.operation = proto.operation(), .root = Rank{proto.root()}};
   GRADKV_ASSIGN_OR_RETURN(signature.tensor, FromProto(proto.tensor()));
   GRADKV_ASSIGN_OR_RETURN(signature.reduce, FromProto(proto.reduce()));
-  GRADKV_RETURN_IF_ERROR(UpdateRule{signature.reduce}.Validate(signature.tensor.dtype));
+  const DType dtype = signature.tensor.dtype;
+  GRADKV_RETURN_IF_ERROR(UpdateRule{signature.reduce}.Validate(dtype));
+  GRADKV_ASSIGN_OR_RETURN(signature.compression, FromProto(proto.compression(), dtype));
+  GRADKV_ASSIGN_OR_RETURN(signature.optimizer, FromProto(proto.optimizer(), dtype));
   return signature;
 }
 
@@ -64,6 +83,8 @@ peer::Signature Signature::ToProto() const {
   *proto.mutable_tensor() = gradkv::ToProto(tensor);
   proto.set_reduce(gradkv::ToProto(reduce));
   proto.set_root(Number(root));
+  if (compression.active()) *proto.mutable_compression() = gradkv::ToProto(compression);
+  if (optimizer) *proto.mutable_optimizer() = gradkv::ToProto(*optimizer);
   return proto;
 }
 
@@ -72,13 +93,21 @@ std::string Signature::ToString() const {
       absl::AsciiStrToLower(absl::StripPrefix(peer::Operation_Name(operation), "OPERATION_"));
   switch (operation) {
     case peer::OPERATION_ALL_REDUCE:
-      return absl::StrCat(name, "(", tensor.ToString(), ", ", Name(reduce), ")");
+      return absl::StrCat(name, "(", tensor.ToString(), ", ", Name(reduce),
+                          compression.active() ? ", " + compression.ToString() : "", ")");
     case peer::OPERATION_BROADCAST:
     case peer::OPERATION_GATHER:
       return absl::StrCat(name, "(root=", Number(root), ")");
     default:
-      return name;
+      return optimizer ? absl::StrCat(name, " after set_optimizer(", optimizer->ToString(), ")")
+                       : name;
   }
+}
+
+absl::Status OnlyAsynchronous() {
+  return absl::FailedPreconditionError(
+      "a client with no rank can only list and pull keys, and create and push asynchronous ones in "
+      "a job that is kept");
 }
 
 absl::Status Disagreement(const View& view, const RoundId& id, Rank rank,

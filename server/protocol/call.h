@@ -9,6 +9,7 @@
 
 #include "absl/time/time.h"
 #include "server/protocol/ids.h"
+#include "server/store/key_definition.h"
 #include "server/store/memory_budget.h"
 #include "tensor/buffer.h"
 #include "tensor/spec.h"
@@ -16,19 +17,28 @@
 namespace gradkv {
 
 enum class Verb : uint8_t {
-  // Rounds of a key.
+  // Rounds of a key, but for pushes of an asynchronous one.
   kInit,
   kPush,
   kPushPull,
+  kPushRows,
+  kDeleteRows,
   kDelete,
   // Rounds of a collective.
   kAllReduce,
   kBarrier,
   kBroadcast,
   kGather,
-  // Not rounds.
+  kSave,
+  kLoad,
+  // On a key, but not rounds.
   kPull,
+  kPullRows,
+  kExportRows,
+  kSetOptimizer,
+  // The rest.
   kListKeys,
+  kSnapshot,
   kGetBatch,
   kSupplyOrder,
   kLeave,
@@ -39,9 +49,15 @@ std::string_view Name(Verb verb);
 
 // A client's request, checked for all that needs no knowledge of the job.
 struct Call {
-  bool is_round() const { return verb <= Verb::kGather; }
+  bool is_round() const { return verb <= Verb::kLoad; }
+  bool is_checkpoint() const { return verb == Verb::kSave || verb == Verb::kLoad; }
+  bool is_departure() const { return verb == Verb::kLeave || verb == Verb::kClose; }
+  bool by_reader() const { return Number(rank) < 0; }
+  bool changes_state() const { return is_round() || verb == Verb::kSetOptimizer; }
   bool is_about_batches() const { return verb == Verb::kGetBatch || verb == Verb::kSupplyOrder; }
   peer::Header::Space space() const;
+
+  KeyDefinition definition() const { return {tensor, rule, table}; }  // For an init.
 
   std::string Describe() const;  // push of "w", round 212
 
@@ -52,14 +68,28 @@ struct Call {
   std::string name;
   TensorSpec tensor{DType::kFloat32, {0}};
   bool has_tensor = false;
-  UpdateRule rule;  // For an all-reduce, only `reduce`.
+  UpdateRule rule;               // But for an init, only `reduce` and `compression`.
+  std::optional<RowInit> table;  // For the init of one.
+
+  // For a set_optimizer. The protocol gives it to the push with which that takes effect.
+  std::optional<Optimizer> optimizer;
+
   double weight = 1;
+  int priority = 0;
+  uint64_t retry_id = 0;
+  int part = 0;  // For export_rows.
   Rank root{0};
   v1::GetBatch batch;
   v1::SupplyOrder order;
+  v1::Snapshot snapshot;
+  v1::Save checkpoint;  // For a load, only the folder.
   absl::Duration timeout;
 
-  // Both have the tensor's size. They are lent until the call is answered.
+  // A reader's, without its bytes, for a daemon that has to pass it on.
+  std::shared_ptr<const v1::Request> request;
+
+  // Both have the tensor's size, after the ids of a push_rows. They are lent until the call is
+  // answered.
   Buffer input;                  // Empty if the weight is 0.
   std::optional<Buffer> output;  // For a push_pull or all_reduce.
   Reservation reservation;       // For `input`, where nothing else covers it.
@@ -85,7 +115,12 @@ struct Signature {
   TensorSpec tensor{DType::kFloat32, {0}};  // What moves in this exchange.
   Reduce reduce = Reduce::kSum;
   Rank root{0};
+  Compression compression;
+  std::optional<Optimizer> optimizer;  // If it changes with this round.
 };
+
+// For a reader that tries to change anything else.
+absl::Status OnlyAsynchronous();
 
 class View;
 

@@ -4,9 +4,10 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "proto/convert.h"
+#include "server/codecs/codecs.h"
 #include "server/protocol/wording.h"
 #include "tensor/buffer.h"
-#include "tensor/kernels.h"
 
 namespace gradkv {
 
@@ -23,6 +24,7 @@ void ChunkSums::OnPartial(HostId from, const peer::Message& message) {
     const absl::Status agreed =
         Agree(entry->first.first, rank, *std::move(signature), entry->second);
     if (!agreed.ok()) return context_.Fail(agreed);
+    entry->second.priority = std::max(entry->second.priority, message.priority());
   }
   entry->second.partials.try_emplace(
       from,
@@ -43,7 +45,7 @@ absl::Status ChunkSums::Agree(const RoundId& id, Rank rank, Signature signature,
     reserved = context_.budget().Grow(sum.reservation,
                                       2 * std::min<size_t>(bytes, view.proto().chunk_bytes()));
   } else if (bytes > 0) {
-    reserved = memory_.Cover(id, bytes);
+    reserved = memory_.Cover(id, signature.tensor, signature.compression);
   }
   if (!reserved.ok()) {
     return WithContext(absl::StrCat("in round ", id.round, " of ", Quote(id.name)), reserved);
@@ -61,47 +63,73 @@ void ChunkSums::AddIfComplete(Sums::iterator entry) {
                               ? context_.view().worker_hosts().size()
                               : context_.departures().active_hosts();
   if (!sum.signature || sum.partials.size() < expected) return;
-  const DType dtype = sum.signature->tensor.dtype;
-  const bool mean = sum.signature->reduce == Reduce::kMean;
 
   peer::Message message = context_.NewMessage(id);
+  message.set_priority(sum.priority);
   peer::Total& total = *message.mutable_total();
   total.set_chunk(chunk);
   total.set_operation(sum.signature->operation);
-  std::vector<HostId> hosts;
+  if (sum.signature->optimizer) *total.mutable_optimizer() = ToProto(*sum.signature->optimizer);
   for (const auto& [host, partial] : sum.partials) {
-    hosts.push_back(host);
     total.set_weight(total.weight() + partial.weight);
     total.mutable_shapes()->Add(partial.shapes.begin(), partial.shapes.end());
   }
+  const bool mean = sum.signature->reduce == Reduce::kMean;
+  const bool encoded = sum.signature->compression.active();
   std::vector<CordTerm> terms;
   for (auto& [host, partial] : sum.partials) {
     if (partial.weight == 0) continue;
     terms.push_back({std::move(partial.data), mean ? partial.weight / total.weight() : 1});
     const size_t size = terms.back().data.size();
-    if (size != terms.front().data.size() || size % ElementSize(dtype) != 0) {
+    if (!encoded && (size != terms.front().data.size() ||
+                     size % ElementSize(sum.signature->tensor.dtype) != 0)) {
       return context_.FailOnMalformed(host, "partial");
     }
   }
-  Reservation reservation = std::move(sum.reservation);
-  sums_.erase(entry);
+  Sum whole = std::move(sums_.extract(entry).mapped());
+  if (terms.empty() || terms.front().data.empty()) return SendTotal(whole, message);
+  encoded ? AddEncoded(std::move(whole), std::move(terms), std::move(message))
+          : AddPlain(std::move(whole), std::move(terms), std::move(message));
+}
 
-  const size_t bytes = terms.empty() ? 0 : terms.front().data.size();
-  if (bytes == 0) return context_.Send(hosts, message);
-  // Even a lone partial is copied: it may be a worker's own buffer, which goes back to the worker
-  // before the other hosts have received the total.
-  const Buffer result = Buffer::Allocate(bytes);
-  const size_t read = bytes * terms.size();
+// Even a lone partial is copied: it may be a worker's own buffer, which goes back to the worker
+// before the other hosts have received the total.
+void ChunkSums::AddPlain(Sum sum, std::vector<CordTerm> terms, peer::Message message) {
+  const DType dtype = sum.signature->tensor.dtype;
+  const Buffer result = Buffer::Allocate(terms.front().data.size());
+  const size_t read = result.size() * terms.size();
   context_.Compute(
       read,
-      [dtype, bytes, terms = std::move(terms), to = result.data()] {
-        CombineCords(dtype, bytes / ElementSize(dtype), terms, to);
+      [dtype, terms = std::move(terms), result] {
+        CombineCords(dtype, result.size() / ElementSize(dtype), terms, result.data());
       },
-      [this, result, hosts = std::move(hosts), message = std::move(message),
-       reservation = std::move(reservation)]() mutable {
+      [this, result, sum = std::move(sum), message = std::move(message)]() mutable {
         message.set_data(result.Lend());
-        context_.Send(hosts, message);
+        SendTotal(sum, message);
       });
+}
+
+void ChunkSums::AddEncoded(Sum sum, std::vector<CordTerm> terms, peer::Message message) {
+  const HostId witness = context_.view().HostOf(sum.witness);
+  const std::optional<Residuals::Owned> owned =
+      memory_.residuals().OfTotal(RoundId::Of(message.header()), message.total().chunk());
+  if (!owned) return context_.FailOnMalformed(witness, "partial");
+  const Compression compression = sum.signature->compression;
+  context_.Produce(
+      owned->count * sizeof(float),
+      [compression, owned = *owned, terms = std::move(terms)] {
+        return EncodeTotal(compression, owned.count, terms, Floats(owned.residual));
+      },
+      [this, witness, sum = std::move(sum),
+       message = std::move(message)](const absl::StatusOr<absl::Cord>& total) mutable {
+        if (!total.ok()) return context_.FailOnMalformed(witness, "partial");
+        message.set_data(*total);
+        SendTotal(sum, message);
+      });
+}
+
+void ChunkSums::SendTotal(const Sum& sum, const peer::Message& message) {
+  for (const auto& [host, partial] : sum.partials) context_.Send(host, message);
 }
 
 void ChunkSums::OnHostInactive() {

@@ -1,6 +1,7 @@
 #ifndef GRADKV_SERVER_PROTOCOL_CHUNK_SUMS_H_
 #define GRADKV_SERVER_PROTOCOL_CHUNK_SUMS_H_
 
+#include <climits>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,6 +12,7 @@
 #include "server/protocol/call.h"
 #include "server/protocol/context.h"
 #include "server/protocol/round_memory.h"
+#include "tensor/kernels.h"
 
 namespace gradkv {
 
@@ -25,7 +27,7 @@ class ChunkSums {
   // Collectives no longer wait for a host whose last worker has left.
   void OnHostInactive();
 
-  // Drops what passive hosts had sent for a key's round that turned out to be its deletion.
+  // Drops what passive hosts had sent for the next round of a key that has gone.
   void Forget(const RoundId& key);
 
  private:
@@ -39,6 +41,7 @@ class ChunkSums {
     std::optional<Signature> signature;  // Unknown while only passive hosts have spoken.
     Rank witness{};                      // Who gave the signature.
     std::map<HostId, Partial> partials;
+    int priority = INT_MIN;
     Reservation reservation;  // For a broadcast, which has no standing one.
   };
 
@@ -46,6 +49,11 @@ class ChunkSums {
 
   absl::Status Agree(const RoundId& id, Rank rank, Signature signature, Sum& sum);
   void AddIfComplete(Sums::iterator entry);
+
+  // Each sets the message's data to the total, and sends it.
+  void AddPlain(Sum sum, std::vector<CordTerm> terms, peer::Message message);
+  void AddEncoded(Sum sum, std::vector<CordTerm> terms, peer::Message message);
+  void SendTotal(const Sum& sum, const peer::Message& message);
 
   Context& context_;
   RoundMemory& memory_;

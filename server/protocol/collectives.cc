@@ -1,6 +1,8 @@
 #include "server/protocol/collectives.h"
 
+#include <ranges>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "proto/convert.h"
@@ -24,13 +26,13 @@ void Collectives::Contribute(const CallPtr& call) {
         absl::InvalidArgumentError(absl::StrCat(
             "the root is ", call->root, ", but the world size is ", context_.view().world_size())));
   }
-  RoundId id = CurrentRound(call->name);
-  const size_t bytes = call->verb == Verb::kAllReduce ? call->tensor.bytes() : 0;
-  if (const absl::Status reserved = memory_.Cover(id, bytes); !reserved.ok()) {
-    return context_.calls().Refuse(*call, reserved);
-  }
+  RoundId id = CurrentRound(call->space(), call->name);
+  const absl::Status reserved = call->verb == Verb::kAllReduce
+                                    ? memory_.Cover(id, call->tensor, call->rule.compression)
+                                    : memory_.Cover(id, 0);
+  if (!reserved.ok()) return context_.calls().Refuse(*call, reserved);
+  Line& line = lines_[id.Line()];
   call->round = std::move(id);
-  Line& line = lines_[call->name];
   line.muster.Add(context_, call);
   BeginIfReady(line);
 }
@@ -39,13 +41,13 @@ void Collectives::OnLocalRankLeft() {
   for (auto& [name, line] : lines_) BeginIfReady(line);
 }
 
-RoundId Collectives::CurrentRound(const std::string& name) const {
-  const auto found = lines_.find(name);
-  return {peer::Header::SPACE_COLLECTIVE, name, 0, found == lines_.end() ? 1 : found->second.round};
+RoundId Collectives::CurrentRound(peer::Header::Space space, const std::string& name) const {
+  const auto found = lines_.find({space, name});
+  return {space, name, 0, found == lines_.end() ? 1 : found->second.round};
 }
 
-bool Collectives::HasArrived(const std::string& name, Rank rank) const {
-  const auto found = lines_.find(name);
+bool Collectives::HasArrived(const RoundId& id, Rank rank) const {
+  const auto found = lines_.find(id.Line());
   return found != lines_.end() && found->second.muster.Has(rank);
 }
 
@@ -54,7 +56,7 @@ void Collectives::BeginIfReady(Line& line) {
   exchanges_.Begin(
       line.muster.Plan(context_.view()), [this, &line](const ExchangeOutcome& outcome) {
         const Verb verb = line.muster.calls().front()->verb;
-        if (verb == Verb::kBroadcast || verb == Verb::kGather) return OnShapes(line, outcome);
+        if (verb != Verb::kAllReduce && verb != Verb::kBarrier) return OnShapes(line, outcome);
         Finish(line, [&outcome](const Call& call) { return RoundReply(call, outcome.weight); });
       });
 }
@@ -67,6 +69,7 @@ void Collectives::OnShapes(Line& line, const ExchangeOutcome& outcome) {
     if (!spec.ok()) return context_.Fail(WithContext(first->Describe(), spec.status()));
     shapes[Rank{shape.rank()}] = *std::move(spec);
   }
+  if (first->is_checkpoint()) return Checkpoint(line, shapes);
   const auto root = shapes.find(first->root);
   if (root == shapes.end()) {
     const absl::Status gone =
@@ -76,6 +79,14 @@ void Collectives::OnShapes(Line& line, const ExchangeOutcome& outcome) {
   const absl::Status status =
       first->verb == Verb::kBroadcast ? Broadcast(line, root->second) : Gather(line, shapes);
   if (!status.ok()) context_.Fail(WithContext(first->Describe(), status));
+}
+
+void Collectives::Checkpoint(Line& line, const Shapes& shapes) {
+  const auto ranks = std::views::keys(shapes);
+  checkpoints_.OnMet(line.muster.calls(), std::vector(ranks.begin(), ranks.end()),
+                     [this, &line](const v1::Reply& reply) {
+                       Finish(line, [&reply](const Call&) { return reply; });
+                     });
 }
 
 absl::Status Collectives::Broadcast(Line& line, const TensorSpec& tensor) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
+#include "server/protocol/checkpoints/checkpoints.h"
 #include "server/protocol/exchanges.h"
 #include "server/protocol/gathers.h"
 #include "server/protocol/muster.h"
@@ -15,18 +16,24 @@ namespace gradkv {
 
 // The rounds that store nothing. An all-reduce or a barrier is one exchange. A broadcast or gather
 // first meets to learn the shapes; then a broadcast is a sum in which only the root has weight, so
-// that the tensor leaves the root's host once.
+// that the tensor leaves the root's host once. A save or load meets, and is then left to
+// Checkpoints.
 class Collectives {
  public:
-  Collectives(Context& context, Exchanges& exchanges, Gathers& gathers, RoundMemory& memory)
-      : context_(context), exchanges_(exchanges), gathers_(gathers), memory_(memory) {}
+  Collectives(Context& context, Exchanges& exchanges, Gathers& gathers, RoundMemory& memory,
+              Checkpoints& checkpoints)
+      : context_(context),
+        exchanges_(exchanges),
+        gathers_(gathers),
+        memory_(memory),
+        checkpoints_(checkpoints) {}
 
   void Contribute(const CallPtr& call);
   void OnLocalRankLeft();
 
   // The round that this host is in or will begin next, and whether a local rank has come to it.
-  RoundId CurrentRound(const std::string& name) const;
-  bool HasArrived(const std::string& name, Rank rank) const;
+  RoundId CurrentRound(peer::Header::Space space, const std::string& name) const;
+  bool HasArrived(const RoundId& id, Rank rank) const;
 
   uint64_t completed() const { return completed_; }
 
@@ -39,6 +46,7 @@ class Collectives {
 
   void BeginIfReady(Line& line);
   void OnShapes(Line& line, const ExchangeOutcome& outcome);
+  void Checkpoint(Line& line, const Shapes& shapes);
   absl::Status Broadcast(Line& line, const TensorSpec& tensor);
   absl::Status Gather(Line& line, const Shapes& shapes);
   void ConfirmGather(Line& line, v1::Reply for_root);
@@ -48,7 +56,8 @@ class Collectives {
   Exchanges& exchanges_;
   Gathers& gathers_;
   RoundMemory& memory_;
-  std::map<std::string, Line> lines_;  // Never erased: exchanges in flight refer to them.
+  Checkpoints& checkpoints_;
+  std::map<RoundId, Line> lines_;  // Never erased: exchanges in flight refer to them.
   uint64_t completed_ = 0;
 };
 

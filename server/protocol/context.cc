@@ -12,7 +12,7 @@ Context::Context(View view, HostId self, MemoryBudget& budget)
       self_(self),
       budget_(budget),
       departures_(view_),
-      calls_(actions_.answers) {}
+      calls_(actions_.answers, order_) {}
 
 peer::Message Context::NewMessage(const RoundId& id) const {
   peer::Message message;

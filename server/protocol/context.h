@@ -4,9 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/any_invocable.h"
@@ -23,6 +26,9 @@ namespace gradkv {
 // back before it returns.
 class Context {
  public:
+  // For Compute: work that may block, and so must have a thread of its own.
+  static constexpr size_t kBlocking = SIZE_MAX;
+
   using Then = absl::AnyInvocable<void() &&>;
 
   Context(View view, HostId self, MemoryBudget& budget);
@@ -36,6 +42,7 @@ class Context {
   Departures& departures() { return departures_; }
   const Departures& departures() const { return departures_; }
   PendingCalls& calls() { return calls_; }
+  CallOrder& order() { return order_; }
 
   // With its whole header.
   peer::Message NewMessage(const RoundId& id = {}) const;
@@ -48,6 +55,18 @@ class Context {
   // done, so it is what keeps the work's memory alive.
   void Compute(size_t bytes, absl::AnyInvocable<void() &&> work, Then then);
   void Pass(LocalPass pass, Then then);
+
+  // Compute, for work that returns what `then` takes.
+  template <typename Work, typename Use>
+  void Produce(size_t bytes, Work work, Use then) {
+    auto result = std::make_unique<std::optional<std::invoke_result_t<Work>>>();
+    auto* place = result.get();
+    Compute(
+        bytes, [work = std::move(work), place]() mutable { place->emplace(std::move(work)()); },
+        [then = std::move(then), result = std::move(result)]() mutable {
+          std::move(then)(std::move(**result));
+        });
+  }
 
   // Ends the job. The first cause counts.
   void Fail(const absl::Status& cause) { failure_.Update(cause); }
@@ -66,6 +85,7 @@ class Context {
   MemoryBudget& budget_;
   Departures departures_;
   Actions actions_;
+  CallOrder order_;
   PendingCalls calls_;
   std::deque<peer::Message> own_messages_;
   absl::flat_hash_map<uint64_t, Then> tasks_;

@@ -1,16 +1,21 @@
 #include "server/protocol/exchanges.h"
 
 #include <algorithm>
+#include <map>
 #include <string_view>
 #include <utility>
 
 #include "absl/log/check.h"
+#include "proto/convert.h"
+#include "server/codecs/codecs.h"
+#include "server/protocol/wording.h"
+#include "tensor/stepper.h"
 
 namespace gradkv {
 namespace {
 
-// Local reductions in flight for one exchange. Enough to keep every thread or tree busy; few enough
-// that totals, and other keys, do not queue behind the whole tensor.
+// Local reductions and encodings in flight for one exchange. Enough to keep every thread or tree
+// busy; few enough that totals, and other keys, do not queue behind the whole tensor.
 constexpr size_t kWindow = 16;
 
 // An all-reduce that never leaves one host's GPUs is one pass, which the back end cuts up itself.
@@ -18,7 +23,8 @@ ChunkLayout LayOut(const ExchangePlan& plan, const View& view) {
   const size_t bytes = plan.signature.tensor.bytes();
   const auto on_gpu = [](const auto& end) { return end.data.gpu().has_value(); };
   if (view.hosts().size() == 1 && !plan.key && !plan.copy && !plan.inputs.empty() &&
-      std::ranges::all_of(plan.inputs, on_gpu) && std::ranges::all_of(plan.outputs, on_gpu)) {
+      !plan.signature.compression.active() && std::ranges::all_of(plan.inputs, on_gpu) &&
+      std::ranges::all_of(plan.outputs, on_gpu)) {
     return ChunkLayout::Whole(bytes);
   }
   return view.Layout(plan.id.name, bytes);
@@ -27,6 +33,11 @@ ChunkLayout LayOut(const ExchangePlan& plan, const View& view) {
 }  // namespace
 
 struct Exchanges::Exchange {
+  struct Staged {
+    absl::Cord total;
+    double squares;
+  };
+
   Exchange(ExchangePlan plan, Done done, const View& view)
       : plan(std::move(plan)),
         done(std::move(done)),
@@ -34,8 +45,10 @@ struct Exchanges::Exchange {
         answered(layout.count()),
         unfinished(layout.count()) {
     for (const ExchangePlan::Input& input : this->plan.inputs) local_weight += input.weight;
-    alone = view.hosts().size() == 1 && local_weight > 0 && layout.size(0) > 0;
-    if (alone) outcome = {this->plan.signature.operation, local_weight};
+    const Signature& signature = this->plan.signature;
+    alone = view.hosts().size() == 1 && local_weight > 0 && layout.size(0) > 0 &&
+            !signature.compression.active();
+    if (alone) outcome = {signature.operation, local_weight, {}, signature.optimizer};
   }
 
   LocalPass NewPass(size_t chunk) const {
@@ -56,7 +69,8 @@ struct Exchanges::Exchange {
 
   // The key's newest bytes, without pinning them, which would make the next update copy.
   absl::Cord KeyChunk(size_t chunk) const {
-    const auto* first = reinterpret_cast<const char*>(plan.key->newest()) + layout.offset(chunk);
+    const auto* first =
+        reinterpret_cast<const char*>(plan.key->value()->newest()) + layout.offset(chunk);
     return absl::MakeCordFromExternal(std::string_view(first, layout.size(chunk)), [] {});
   }
 
@@ -70,7 +84,8 @@ struct Exchanges::Exchange {
   size_t reducing = 0;
   std::vector<bool> answered;
   size_t unfinished;
-  std::optional<StoredKey::Update> update;
+  std::map<size_t, Staged> staged;  // By chunk.
+  std::optional<DenseValue::Update> update;
   ExchangeOutcome outcome;
 };
 
@@ -119,50 +134,124 @@ void Exchanges::ReduceChunk(const Ptr& exchange, size_t chunk) {
 }
 
 void Exchanges::Forward(const Ptr& exchange, size_t chunk, absl::Cord partial) {
-  if (exchange->alone) return Apply(exchange, chunk, std::move(partial));
-  const ExchangePlan& plan = exchange->plan;
+  if (exchange->alone) return Accept(exchange, chunk, std::move(partial));
+  const Signature& signature = exchange->plan.signature;
+  if (partial.empty() || !signature.compression.active()) {
+    return SendPartial(*exchange, chunk, partial);
+  }
+  ++exchange->reducing;
+  context_.Produce(
+      exchange->layout.size(chunk),
+      [&signature, partial = std::move(partial),
+       residual = residuals_.OfPartial(exchange->plan.id, chunk)] {
+        return EncodePartial(signature.compression, signature.tensor.dtype, partial,
+                             Floats(residual));
+      },
+      [this, exchange, chunk](const absl::Cord& encoded) {
+        --exchange->reducing;
+        SendPartial(*exchange, chunk, encoded);
+        ReduceChunks(exchange);
+      });
+}
+
+void Exchanges::SendPartial(const Exchange& exchange, size_t chunk, const absl::Cord& partial) {
+  const ExchangePlan& plan = exchange.plan;
   peer::Message message = context_.NewMessage(plan.id);
   message.set_data(partial);
+  message.set_priority(plan.priority);
   peer::Partial& body = *message.mutable_partial();
   body.set_chunk(chunk);
   *body.mutable_signature() = plan.signature.ToProto();
   body.set_rank(Number(plan.witness));
-  body.set_weight(exchange->local_weight);
+  body.set_weight(exchange.local_weight);
   body.set_passive(plan.passive);
   body.mutable_shapes()->Add(plan.shapes.begin(), plan.shapes.end());
-  context_.Send(exchange->layout.owner(chunk), std::move(message));
+  context_.Send(exchange.layout.owner(chunk), std::move(message));
 }
 
 void Exchanges::OnTotal(HostId from, const peer::Message& message) {
   const auto found = open_.find(RoundId::Of(message.header()));
   const peer::Total& total = message.total();
   const size_t chunk = total.chunk();
+  const auto optimizer = FromProto(total.optimizer(), DType::kFloat32);
   if (found == open_.end() || chunk >= found->second->next_chunk ||
-      found->second->answered[chunk]) {
+      found->second->answered[chunk] || !optimizer.ok()) {
     return context_.FailOnMalformed(from, "total");
   }
   const Ptr exchange = found->second;
   exchange->answered[chunk] = true;
-  exchange->outcome = {
-      total.operation(), total.weight(), {total.shapes().begin(), total.shapes().end()}};
+  exchange->outcome = {total.operation(),
+                       total.weight(),
+                       {total.shapes().begin(), total.shapes().end()},
+                       *optimizer};
   if (total.operation() == peer::OPERATION_DELETE) {
     exchange->unfinished = 1;  // A passive host expected a push, with all its chunks.
     return FinishChunk(exchange);
   }
-  if (message.data().size() != (total.weight() > 0 ? exchange->layout.size(chunk) : 0)) {
-    return context_.FailOnMalformed(from, "total");
+  const size_t bytes = total.weight() > 0 ? exchange->layout.size(chunk) : 0;
+  if (bytes > 0 && exchange->plan.signature.compression.active()) {
+    return Decode(exchange, from, chunk, message.data());
   }
-  Apply(exchange, chunk, message.data());
+  if (message.data().size() != bytes) return context_.FailOnMalformed(from, "total");
+  Accept(exchange, chunk, message.data());
+}
+
+void Exchanges::Decode(const Ptr& exchange, HostId from, size_t chunk, absl::Cord total) {
+  const Buffer decoded = Buffer::Allocate(exchange->layout.size(chunk));
+  context_.Produce(
+      decoded.size(),
+      [&signature = exchange->plan.signature, total = std::move(total), decoded] {
+        const DType dtype = signature.tensor.dtype;
+        return DecodeTotal(signature.compression, total, dtype, decoded.size() / ElementSize(dtype),
+                           decoded.data());
+      },
+      [this, exchange, from, chunk, decoded](const absl::Status& status) {
+        if (!status.ok()) return context_.FailOnMalformed(from, "total");
+        Accept(exchange, chunk, decoded.Lend());
+      });
 }
 
 // `total` is empty if the round's weight is 0.
+void Exchanges::Accept(const Ptr& exchange, size_t chunk, absl::Cord total) {
+  StoredKey* key = exchange->plan.key.get();
+  if (key == nullptr) return Deliver(exchange, chunk, std::move(total));
+  if (const std::optional<Optimizer>& optimizer = exchange->outcome.optimizer) {
+    if (const absl::Status set = key->SetOptimizer(*optimizer); !set.ok()) {
+      return context_.Fail(WithContext("set_optimizer of " + Quote(exchange->plan.id.name), set));
+    }
+  }
+  const bool waits = key->rule().group && exchange->outcome.operation == peer::OPERATION_PUSH;
+  waits ? Stage(exchange, chunk, std::move(total)) : Apply(exchange, chunk, std::move(total));
+}
+
+void Exchanges::Stage(const Ptr& exchange, size_t chunk, absl::Cord total) {
+  const auto resume = [this, exchange](const Groups::Verdict& verdict) {
+    exchange->outcome.verdict = verdict;
+    for (auto& [chunk, staged] : std::exchange(exchange->staged, {})) {
+      Apply(exchange, chunk, verdict.skipped ? absl::Cord() : std::move(staged.total));
+    }
+  };
+  context_.Produce(
+      total.size(),
+      [dtype = exchange->plan.key->spec().dtype, total] { return SumOfSquares(dtype, total); },
+      [this, exchange, chunk, total, resume](double squares) {
+        exchange->staged[chunk] = {total, squares};
+        if (exchange->staged.size() < exchange->layout.count()) return;
+        double all_squares = 0;
+        for (const auto& [chunk, staged] : exchange->staged) all_squares += staged.squares;
+        groups_.Stage(exchange->plan.id.name, *exchange->plan.key, all_squares, resume);
+      });
+}
+
 void Exchanges::Apply(const Ptr& exchange, size_t chunk, absl::Cord total) {
-  if (!exchange->plan.key) return Deliver(exchange, chunk, std::move(total));
   if (total.empty()) return Deliver(exchange, chunk, exchange->KeyChunk(chunk));
-  if (!exchange->update) exchange->update = exchange->plan.key->BeginUpdate();
+  if (!exchange->update) {
+    const std::optional<Groups::Verdict>& verdict = exchange->outcome.verdict;
+    exchange->update.emplace(exchange->plan.key->BeginUpdate(verdict ? verdict->clip : 1));
+  }
   context_.Compute(
       exchange->layout.size(chunk),
-      [update = *exchange->update, offset = exchange->layout.offset(chunk),
+      [&update = *exchange->update, offset = exchange->layout.offset(chunk),
        total = std::move(total)] { update.Apply(offset, total); },
       [this, exchange, chunk] { Deliver(exchange, chunk, exchange->KeyChunk(chunk)); });
 }

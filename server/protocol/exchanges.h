@@ -10,6 +10,8 @@
 #include "absl/functional/any_invocable.h"
 #include "server/protocol/call.h"
 #include "server/protocol/context.h"
+#include "server/protocol/groups.h"
+#include "server/protocol/residuals.h"
 #include "server/store/stored_key.h"
 
 namespace gradkv {
@@ -31,10 +33,12 @@ struct ExchangePlan {
   Signature signature;
   Rank witness{};  // A local rank, to name if the hosts disagree.
   bool passive = false;
+  int priority = 0;
   std::vector<Input> inputs;
   std::vector<peer::RankTensor> shapes;
 
-  // Where the totals go. If there is a key they update it, and the outputs get its new value.
+  // Where the totals go. If there is a key they update its value, and the outputs get its new
+  // value.
   std::shared_ptr<StoredKey> key;
   std::vector<Output> outputs;
   std::optional<Buffer> copy;
@@ -44,22 +48,29 @@ struct ExchangeOutcome {
   peer::Operation operation = peer::OPERATION_UNSPECIFIED;  // News only to a passive host.
   double weight = 0;
   std::vector<peer::RankTensor> shapes;
+  std::optional<Optimizer> optimizer;      // Likewise.
+  std::optional<Groups::Verdict> verdict;  // For a key in a group.
 };
 
 // The worker hosts' side of every exchange. Each chunk goes through these stages by itself:
 //
-//   reduce the local inputs -> partial to its owner -> total back -> update the key -> outputs
+//   reduce the local inputs -> encode -> partial to its owner -> total back -> decode
+//   -> wait for the key's group -> update the key -> outputs
 class Exchanges {
  public:
   using Done = absl::AnyInvocable<void(const ExchangeOutcome&) &&>;
 
-  explicit Exchanges(Context& context) : context_(context) {}
+  Exchanges(Context& context, Residuals& residuals, Groups& groups)
+      : context_(context), residuals_(residuals), groups_(groups) {}
 
   // `done` runs in a later event, and not at all if the job fails. The caller finishes the key's
   // round.
   void Begin(ExchangePlan plan, Done done);
 
   void OnTotal(HostId from, const peer::Message& message);
+
+  // For a passive host's exchange that no other host will join.
+  void Abandon(const RoundId& id) { open_.erase(id); }
 
  private:
   struct Exchange;
@@ -68,11 +79,17 @@ class Exchanges {
   void ReduceChunks(const Ptr& exchange);
   void ReduceChunk(const Ptr& exchange, size_t chunk);
   void Forward(const Ptr& exchange, size_t chunk, absl::Cord partial);
+  void SendPartial(const Exchange& exchange, size_t chunk, const absl::Cord& partial);
+  void Decode(const Ptr& exchange, HostId from, size_t chunk, absl::Cord total);
+  void Accept(const Ptr& exchange, size_t chunk, absl::Cord total);
+  void Stage(const Ptr& exchange, size_t chunk, absl::Cord total);
   void Apply(const Ptr& exchange, size_t chunk, absl::Cord total);
   void Deliver(const Ptr& exchange, size_t chunk, absl::Cord value);
   void FinishChunk(const Ptr& exchange);
 
   Context& context_;
+  Residuals& residuals_;
+  Groups& groups_;
   absl::flat_hash_map<RoundId, Ptr> open_;
 };
 

@@ -12,59 +12,51 @@
 namespace gradkv {
 
 JobProtocol::JobProtocol(View view, HostId self, Store& store, MemoryBudget& budget,
-                         absl::Duration progress_timeout)
+                         absl::Duration progress_timeout, std::string data_dir)
     : store_(store),
       progress_timeout_(progress_timeout),
       context_(std::move(view), self, budget),
-      key_rounds_(context_, store, exchanges_, memory_,
-                  [this](const std::string& name) { key_creation_.OnDeleted(name); }),
+      keys_(context_, store, memory_, sums_, exchanges_, groups_, std::move(data_dir)),
       watchdog_(
           context_, [this](const RoundId& id, Rank rank) { return IsAbsent(id, rank); },
-          progress_timeout) {
-  for (const auto& [name, key] : store) {
-    const RoundId id{peer::Header::SPACE_KEY, name, key->generation()};
-    if (const absl::Status reserved = memory_.Cover(id, key->spec().bytes()); !reserved.ok()) {
-      context_.Fail(WithContext(absl::StrCat("the kept key ", Quote(name)), reserved));
-    }
-  }
-}
+          progress_timeout) {}
 
 Actions JobProtocol::OnCall(Call call, absl::Time now) {
   if (call.timeout == absl::ZeroDuration()) call.timeout = progress_timeout_;
-  call.deadline = now + call.timeout;
   const auto pending = std::make_shared<Call>(std::move(call));
   if (context_.calls().Add(pending) && failure().ok()) {
     watchdog_.Note(*pending, now);
-    Dispatch(pending);
-    if (pending->round) watchdog_.OnWaiting(*pending);
+    context_.order().Add(pending);
   }
   return Settle(now);
 }
 
-void JobProtocol::Dispatch(const CallPtr& call) {
-  if (call->is_round() || call->is_about_batches()) {
-    const bool departing = std::ranges::any_of(
-        departing_, [&call](const CallPtr& other) { return other->rank == call->rank; });
-    if (departing || context_.departures().left(call->rank)) {
-      return context_.calls().Refuse(
-          *call, absl::FailedPreconditionError(
-                     absl::StrCat(call->rank, " has left the job, and can only pull")));
-    }
+void JobProtocol::Begin(const CallPtr& call, absl::Time now) {
+  if (const absl::Status allowed = CheckAllowed(*call); !allowed.ok()) {
+    return context_.calls().Refuse(*call, allowed);
   }
+  call->deadline = now + call->timeout;
+  Dispatch(call);
+  if (call->round) watchdog_.OnWaiting(*call);
+}
+
+absl::Status JobProtocol::CheckAllowed(const Call& call) const {
+  if (!call.changes_state() && !call.is_about_batches()) return absl::OkStatus();
+  if (call.by_reader()) return view().proto().keep() ? absl::OkStatus() : OnlyAsynchronous();
+  const bool departing = std::ranges::any_of(departing_, [&call](const CallPtr& other) {
+    return other->rank == call.rank && other->id < call.id;
+  });
+  if (!departing && !context_.departures().left(call.rank)) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(call.rank, " has left the job, and can only pull"));
+}
+
+void JobProtocol::Dispatch(const CallPtr& call) {
   switch (call->verb) {
     case Verb::kInit:
-      return key_creation_.Init(call);
-    case Verb::kPush:
-    case Verb::kPushPull:
-    case Verb::kDelete:
-      return key_rounds_.Contribute(call);
-    case Verb::kAllReduce:
-    case Verb::kBarrier:
-    case Verb::kBroadcast:
-    case Verb::kGather:
-      return collectives_.Contribute(call);
-    case Verb::kPull:
-      return key_rounds_.Pull(call);
+      return keys_.creation().Init(call);
+    case Verb::kSnapshot:
+      return keys_.snapshots().Begin(call);
     case Verb::kListKeys:
       return context_.calls().Answer(*call, Read(store_, *call));
     case Verb::kGetBatch:
@@ -78,6 +70,9 @@ void JobProtocol::Dispatch(const CallPtr& call) {
           context_.calls().Refuse(*other, absl::CancelledError("the worker is going"));
       }
       return departing_.push_back(call);
+    default:
+      return call->space() == peer::Header::SPACE_KEY ? keys_.OnCall(call)
+                                                      : collectives_.Contribute(call);
   }
 }
 
@@ -101,12 +96,14 @@ void JobProtocol::Receive(HostId from, peer::Message message, absl::Time now) {
       return exchanges_.OnTotal(from, message);
     case peer::Message::kPiece:
       return gathers_.OnPiece(from, std::move(message));
+    case peer::Message::kParcel:
+      return keys_.OnParcel(from, std::move(message), now);
     case peer::Message::kProposal:
-      return key_creation_.OnProposal(from, message);
+      return keys_.creation().OnProposal(from, message);
     case peer::Message::kVote:
-      return key_creation_.OnVote(from, message);
+      return keys_.creation().OnVote(from, message);
     case peer::Message::kDecision:
-      return key_creation_.OnDecision(from, message);
+      return keys_.creation().OnDecision(from, message);
     case peer::Message::kForget:
       sums_.Forget(RoundId::Of(message.header()));
       return memory_.Release(RoundId::Of(message.header()));
@@ -126,7 +123,7 @@ void JobProtocol::Receive(HostId from, peer::Message message, absl::Time now) {
       return dealer_.OnPaceReport(from, message);
     case peer::Message::kGlobalBatch:
       return feed_.OnGlobalBatch(from, std::move(message));
-    default:
+    case peer::Message::BODY_NOT_SET:
       return context_.FailOnMalformed(from, "message");
   }
 }
@@ -141,18 +138,26 @@ Actions JobProtocol::OnTick(absl::Time now) {
   if (!failure().ok()) return {};
   for (const CallPtr& call :
        context_.calls().Select([now](const Call& call) { return call.deadline <= now; })) {
-    if (call->round) {
-      watchdog_.OnOverdue(*call);
-    } else if (call->verb == Verb::kInit) {
-      key_creation_.GiveUp(*call);
-    } else if (BatchFeed::AwaitsOrder(*call)) {
-      feed_.GiveUp(*call);
-    } else {
-      call->deadline =
-          absl::InfiniteFuture();  // It waits for daemons, or for calls with deadlines.
-    }
+    OnOverdue(*call);
   }
+  keys_.staleness().OnTick(now);
   return Settle(now);
+}
+
+void JobProtocol::OnOverdue(Call& call) {
+  if (call.round) {
+    const absl::StatusOr<RoundId> awaited = keys_.Awaited(*call.round);
+    if (!awaited.ok()) return context_.Fail(WithContext(call.Describe(), awaited.status()));
+    watchdog_.OnOverdue(call, *awaited);
+  } else if (call.verb == Verb::kInit) {
+    keys_.creation().GiveUp(call);
+  } else if (call.verb == Verb::kSnapshot) {
+    keys_.snapshots().GiveUp(call);
+  } else if (BatchFeed::AwaitsOrder(call)) {
+    feed_.GiveUp(call);
+  } else {
+    call.deadline = absl::InfiniteFuture();  // It waits for daemons, or for calls with deadlines.
+  }
 }
 
 Actions JobProtocol::OnWorkerLost(Rank rank, std::string_view why, absl::Time now) {
@@ -180,25 +185,40 @@ Actions JobProtocol::OnFailure(const absl::Status& cause, absl::Time now) {
   return Settle(now);
 }
 
+Actions JobProtocol::OnAfterlifeEnds(absl::Time now) {
+  afterlife_ends_ = true;
+  return Settle(now);
+}
+
 Actions JobProtocol::Settle(absl::Time now) {
-  do {
-    while (std::optional<peer::Message> message = context_.TakeOwnMessage()) {
+  while (failure().ok()) {
+    if (std::optional<peer::Message> message = context_.TakeOwnMessage()) {
       Receive(context_.self(), *std::move(message), now);
+    } else if (const CallPtr call = context_.order().Next()) {
+      Begin(call, now);
+    } else if (!keys_.staging().StageIfCaughtUp() && !DepartFlushedRanks() && !ReportFinished()) {
+      break;
     }
-  } while (failure().ok() && (DepartFlushedRanks() || ReportFinished()));
+  }
 
   // Not while tasks still use the buffers that the answers would give back.
   if (!failure().ok() && !context_.has_tasks()) {
     for (const CallPtr& call : context_.calls().Select([](const Call&) { return true; })) {
       RefuseAfterFailure(*call);
     }
+    keys_.errands().DropAll();
   }
   return context_.TakeActions();
 }
 
 void JobProtocol::RefuseAfterFailure(Call& call) {
-  if (!view().Contains(call.rank)) return context_.calls().Answer(call, Read(store_, call));
-  if (!call.round) call.round = CurrentRound(call.space(), call.name);
+  if (call.by_reader() && IsLocalRead(store_, call)) {
+    return context_.calls().Answer(call, Read(store_, call));
+  }
+  const auto key = store_.find(call.name);
+  const bool has_rounds = call.space() != peer::Header::SPACE_KEY || key == store_.end() ||
+                          key->second->rule().mode == Mode::kSync;
+  if (!call.round && has_rounds) call.round = CurrentRound(call.space(), call.name);
   if (!absl::StartsWith(failure().message(), call.Describe() + ":")) {
     return context_.calls().Refuse(call, WithContext("the job has ended", failure()));
   }
@@ -209,8 +229,10 @@ void JobProtocol::RefuseAfterFailure(Call& call) {
 
 std::optional<RoundId> JobProtocol::CurrentRound(peer::Header::Space space,
                                                  const std::string& name) const {
-  if (space == peer::Header::SPACE_KEY) return key_rounds_.CurrentRound(name);
-  if (space == peer::Header::SPACE_COLLECTIVE) return collectives_.CurrentRound(name);
+  if (space == peer::Header::SPACE_KEY) return keys_.rounds().CurrentRound(name);
+  if (space == peer::Header::SPACE_COLLECTIVE || space == peer::Header::SPACE_CHECKPOINT) {
+    return collectives_.CurrentRound(space, name);
+  }
   return std::nullopt;
 }
 
@@ -218,8 +240,8 @@ bool JobProtocol::IsAbsent(const RoundId& id, Rank rank) const {
   const std::optional<RoundId> current = CurrentRound(id.space, id.name);
   if (!current || current->generation != id.generation) return false;
   if (current->round != id.round) return current->round < id.round;
-  return id.space == peer::Header::SPACE_KEY ? !key_rounds_.HasArrived(id.name, rank)
-                                             : !collectives_.HasArrived(id.name, rank);
+  return id.space == peer::Header::SPACE_KEY ? !keys_.rounds().HasArrived(id.name, rank)
+                                             : !collectives_.HasArrived(id, rank);
 }
 
 // A rank departs only after its calls are answered. So no round that is still open anywhere lacks
@@ -244,7 +266,7 @@ void JobProtocol::Depart(Rank rank, bool left, bool closed) {
   departure.set_rank(Number(rank));
   departure.set_left(left);
   departure.set_closed(closed);
-  departure.set_key_rounds(key_rounds_.completed());
+  departure.set_key_rounds(keys_.rounds().completed());
   context_.Send(view().hosts(), message);
 }
 
@@ -259,7 +281,7 @@ void JobProtocol::OnDeparture(HostId from, const peer::Departure& departure) {
     departures.MarkLeft(rank);
     if (departures.PresentOn(from) == 0) sums_.OnHostInactive();
     if (from == context_.self()) {
-      key_rounds_.OnLocalRankLeft();
+      keys_.rounds().OnLocalRankLeft();
       collectives_.OnLocalRankLeft();
     }
   }
@@ -267,16 +289,21 @@ void JobProtocol::OnDeparture(HostId from, const peer::Departure& departure) {
     departures.MarkClosed(rank);
     if (!departure.left()) watchdog_.OnDeserted(from);
   }
-  key_creation_.OnDeparture();
+  keys_.creation().OnDeparture();
+  keys_.staleness().OnDeparture();
   dealer_.OnDeparture();
 }
 
+bool JobProtocol::ending() const { return afterlife_ends_ || context_.departures().all_closed(); }
+
 bool JobProtocol::ReportFinished() {
   const bool helper = context_.local_ranks().empty();
-  if (needs_nothing_ || !context_.departures().all_closed() ||
-      (!helper && key_rounds_.completed() < key_rounds_elsewhere_)) {
+  if (needs_nothing_ || !ending() ||
+      (!helper && keys_.rounds().completed() < key_rounds_elsewhere_)) {
     return false;
   }
+  keys_.snapshots().OnNoMoreRounds();
+  if (!context_.calls().empty()) return false;  // Readers', which other daemons have to serve.
   needs_nothing_ = true;
   if (helper) return false;
   peer::Message message = context_.NewMessage();

@@ -21,8 +21,7 @@
 #include "server/protocol/dealer.h"
 #include "server/protocol/exchanges.h"
 #include "server/protocol/gathers.h"
-#include "server/protocol/key_creation.h"
-#include "server/protocol/key_rounds.h"
+#include "server/protocol/keys.h"
 #include "server/protocol/round_memory.h"
 #include "server/protocol/watchdog.h"
 
@@ -35,7 +34,7 @@ class JobProtocol {
   // `store` may hold the keys of a kept run. It and `budget` outlive the protocol, and the
   // protocol outlives its tasks.
   JobProtocol(View view, HostId self, Store& store, MemoryBudget& budget,
-              absl::Duration progress_timeout);
+              absl::Duration progress_timeout, std::string data_dir);
 
   // The call's id is above 0, and its rank is this host's or a reader's. A timeout of 0 means the
   // progress timeout.
@@ -48,6 +47,14 @@ class JobProtocol {
   Actions OnHostLost(HostId host, std::string_view why, absl::Time now);
   Actions OnFailure(const absl::Status& cause, absl::Time now);  // Such as another daemon's.
 
+  // An afterlife has no workers to close. It finishes when every daemon has been told this.
+  Actions OnAfterlifeEnds(absl::Time now);
+
+  // False once the run is about to finish. A reader's calls must then wait until it is over.
+  bool takes_readers() const { return !failure().ok() || !ending(); }
+
+  bool needs_ticks() const { return failure().ok() && keys_.staleness().has_waiting(); }
+
   // Not OK from the moment the job fails. The caller must pass it on to the other daemons.
   const absl::Status& failure() const { return context_.failure(); }
 
@@ -56,10 +63,15 @@ class JobProtocol {
 
   const View& view() const { return context_.view(); }
   bool HasClosed(Rank rank) const { return context_.departures().closed(rank); }
-  uint64_t completed_rounds() const { return key_rounds_.completed() + collectives_.completed(); }
+  uint64_t completed_rounds() const {
+    return keys_.rounds().completed() + collectives_.completed();
+  }
 
  private:
+  void Begin(const CallPtr& call, absl::Time now);
+  absl::Status CheckAllowed(const Call& call) const;
   void Dispatch(const CallPtr& call);
+  void OnOverdue(Call& call);
   void Receive(HostId from, peer::Message message, absl::Time now);
   Actions Settle(absl::Time now);
   void RefuseAfterFailure(Call& call);
@@ -70,6 +82,7 @@ class JobProtocol {
   bool DepartFlushedRanks();
   void Depart(Rank rank, bool left, bool closed);
   void OnDeparture(HostId from, const peer::Departure& departure);
+  bool ending() const;
   bool ReportFinished();
 
   Store& store_;
@@ -77,11 +90,11 @@ class JobProtocol {
   Context context_;
   RoundMemory memory_{context_};
   ChunkSums sums_{context_, memory_};
-  Exchanges exchanges_{context_};
-  KeyRounds key_rounds_;
-  KeyCreation key_creation_{context_, store_, exchanges_, memory_, key_rounds_};
+  Groups groups_;
+  Exchanges exchanges_{context_, memory_.residuals(), groups_};
+  Keys keys_;
   Gathers gathers_{context_};
-  Collectives collectives_{context_, exchanges_, gathers_, memory_};
+  Collectives collectives_{context_, exchanges_, gathers_, memory_, keys_.checkpoints()};
   Watchdog watchdog_;
   Dealer dealer_{context_};
   BatchFeed feed_{context_, dealer_};
@@ -91,6 +104,7 @@ class JobProtocol {
   bool needs_nothing_ = false;  // All ranks have closed, and this host's replica is complete.
   std::set<HostId> finished_hosts_;
   bool finished_ = false;
+  bool afterlife_ends_ = false;
 };
 
 }  // namespace gradkv

@@ -33,7 +33,8 @@ bool Muster::Begin(Context& context) {
 ExchangePlan Muster::Plan(const View& view) const {
   const Call& first = *calls_.front();
   ExchangePlan plan{.id = *first.round, .signature = Signature::Of(first), .witness = first.rank};
-  if (first.verb == Verb::kBroadcast || first.verb == Verb::kGather) {
+  plan.priority = std::ranges::max(calls_, {}, &Call::priority)->priority;
+  if (first.verb == Verb::kBroadcast || first.verb == Verb::kGather || first.is_checkpoint()) {
     for (const CallPtr& call : calls_) {
       if (call->verb == Verb::kBroadcast && call->rank != call->root) continue;
       peer::RankTensor& shape = plan.shapes.emplace_back();

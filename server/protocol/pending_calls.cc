@@ -9,7 +9,8 @@
 namespace gradkv {
 
 bool PendingCalls::Add(const CallPtr& call) {
-  if (call->is_round() && !seats_.emplace(call->rank, call->space(), call->name).second) {
+  if (call->is_round() &&
+      !seats_.emplace(call->rank, call->session, call->space(), call->name).second) {
     answers_.push_back(
         {call->id, Refusal(*call, absl::FailedPreconditionError(
                                       "this worker's previous call on the name is unanswered"))});
@@ -23,8 +24,9 @@ bool PendingCalls::Add(const CallPtr& call) {
 void PendingCalls::Answer(Call& call, v1::Reply reply) {
   const auto entry = calls_.extract(call.id);
   if (entry.empty()) return;
-  if (call.is_round()) seats_.erase(Seat(call.rank, call.space(), call.name));
+  if (call.is_round()) seats_.erase(Seat(call.rank, call.session, call.space(), call.name));
   --counts_[call.rank];
+  order_.OnAnswered(call);
   call.input = {};
   call.output.reset();
   call.reservation.reset();

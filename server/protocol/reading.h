@@ -1,7 +1,7 @@
 #ifndef GRADKV_SERVER_PROTOCOL_READING_H_
 #define GRADKV_SERVER_PROTOCOL_READING_H_
 
-// The calls that only look at a store. They need no running job.
+// The calls that only look at this host's store. They need no running job.
 
 #include <memory>
 
@@ -11,12 +11,18 @@
 
 namespace gradkv {
 
-// The key that the call names, if its tensor, where it has one, fits.
+// The key that the call names, if the call and its tensor fit it.
 absl::StatusOr<std::shared_ptr<StoredKey>> FindKey(const Store& store, const Call& call);
 
-// Answers a pull or a list of keys at once. A key that is being updated counts as lost, so a
-// running job holds such pulls back.
+// Whether Read can answer the call, or refuse it for a fault of its own.
+bool IsLocalRead(const Store& store, const Call& call);
+
+// Answers at once, as if the store will not change again. A key that is being updated counts as
+// lost, so a running job holds such calls back.
 v1::Reply Read(const Store& store, const Call& call);
+
+// The key's current value, which stays as it is while the Cord lives.
+absl::StatusOr<absl::Cord> PinValue(const StoredKey& key);
 
 }  // namespace gradkv
 

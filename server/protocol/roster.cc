@@ -55,6 +55,23 @@ absl::Status CheckKept(const peer::JobRecord& record, const Daemons& daemons, ui
                    "; connect there, or `gradkv drop` it to start afresh"));
 }
 
+// For the worker that completes the ranks.
+absl::Status CheckHomes(const peer::JobRecord& record, const Workers& others,
+                        const peer::Worker& last) {
+  if (std::ssize(others) + 1 != last.world_size() || IsRunning(record)) return absl::OkStatus();
+  std::set<uint64_t> daemons = {last.daemon()};
+  for (const auto& [rank, worker] : others) daemons.insert(worker.daemon());
+  const uint64_t kept = KeptIncarnation(record);
+  for (const Holder& holder : record.holders()) {
+    if (holder.incarnation() != kept || holder.homes() <= daemons.size()) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "it was kept with tables or asynchronous keys spread over ", holder.homes(),
+        " daemons, and this run has workers on ", daemons.size(),
+        "; run on them all, where you can save it, or `gradkv drop` it to start afresh"));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckFits(const peer::Worker& worker, const Workers& workers, const Daemons& daemons) {
   if (workers.empty()) return absl::OkStatus();
   if (const peer::Worker& first = workers.begin()->second;
@@ -176,6 +193,7 @@ Amendment Amend(const peer::JobRecord& record, std::span<const v1::DaemonInfo> d
   for (const peer::Worker& worker : standing.waiting) {
     absl::Status status = CheckKept(next, live, standing.daemon);
     status.Update(CheckFits(worker, workers, live));
+    status.Update(CheckHomes(next, workers, worker));
     if (status.ok()) {
       workers[worker.rank()] = worker;
     } else {

@@ -32,6 +32,27 @@ absl::Status RoundMemory::Cover(const RoundId& id, size_t bytes) {
   return absl::OkStatus();
 }
 
+absl::Status RoundMemory::Cover(const RoundId& id, const TensorSpec& tensor,
+                                const Compression& compression) {
+  GRADKV_RETURN_IF_ERROR(Cover(id, tensor.bytes()));
+  return residuals_.Cover(id, tensor, compression);
+}
+
+absl::Status RoundMemory::Cover(const RoundId& id, const KeyDefinition& key) {
+  return key.table ? Cover(id, 0) : Cover(id, key.tensor, key.rule.compression);
+}
+
+void RoundMemory::Release(const RoundId& id) {
+  lines_.erase(id.Line());
+  residuals_.Release(id);
+}
+
+void RoundMemory::ReleaseIf(absl::FunctionRef<bool(const RoundId&)> unwanted) {
+  for (auto line = lines_.begin(); line != lines_.end();) {
+    if (const RoundId id = (line++)->first; unwanted(id)) Release(id);
+  }
+}
+
 size_t RoundMemory::Footprint(const RoundId& id, size_t bytes) const {
   const View& view = context_.view();
   const bool alone = view.hosts().size() == 1;

@@ -4,8 +4,10 @@
 #include <cstddef>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "server/protocol/context.h"
+#include "server/protocol/residuals.h"
 
 namespace gradkv {
 
@@ -18,7 +20,14 @@ class RoundMemory {
   // Makes the reservation of this round's name enough for a tensor of `bytes`.
   absl::Status Cover(const RoundId& id, size_t bytes);
 
-  void Release(const RoundId& id) { lines_.erase(id.Line()); }
+  // The same, and makes the name's residuals fit.
+  absl::Status Cover(const RoundId& id, const TensorSpec& tensor, const Compression& compression);
+  absl::Status Cover(const RoundId& id, const KeyDefinition& key);
+
+  void Release(const RoundId& id);
+  void ReleaseIf(absl::FunctionRef<bool(const RoundId&)> unwanted);
+
+  Residuals& residuals() { return residuals_; }
 
  private:
   struct Line {
@@ -31,6 +40,7 @@ class RoundMemory {
   Context& context_;
   size_t inline_workers_ = 0;
   absl::flat_hash_map<RoundId, Line> lines_;
+  Residuals residuals_{context_};
 };
 
 }  // namespace gradkv

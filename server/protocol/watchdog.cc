@@ -36,10 +36,10 @@ void Watchdog::OnDeserted(HostId host) {
   }
 }
 
-void Watchdog::OnOverdue(Call& call) {
+void Watchdog::OnOverdue(Call& call, const RoundId& awaited) {
   call.deadline = absl::InfiniteFuture();  // A host that does not answer is lost soon enough.
-  inquiries_[call.id] = {context_.view().worker_hosts().size()};
-  for (const HostId host : context_.view().worker_hosts()) Ask(host, *call.round, call.id);
+  inquiries_[call.id] = {awaited.name, context_.view().worker_hosts().size()};
+  for (const HostId host : context_.view().worker_hosts()) Ask(host, awaited, call.id);
 }
 
 void Watchdog::Ask(HostId host, const RoundId& id, uint64_t serial) {
@@ -91,8 +91,10 @@ void Watchdog::Conclude(Call& call, const Inquiry& inquiry, absl::Time now) {
   std::string why;
   if (!inquiry.absentees.empty()) {
     const auto& [rank, absentee] = *inquiry.absentees.begin();
-    why = absl::StrCat("no ", call.verb == Verb::kPull ? "push" : Name(call.verb), " from ",
-                       context_.view().Describe(rank), " in ", InSeconds(call.timeout), "; ");
+    std::string missing(call.verb == Verb::kPull ? "push" : Name(call.verb));
+    if (inquiry.name != call.name) missing = "push of its group's " + Quote(inquiry.name);
+    why = absl::StrCat("no ", missing, " from ", context_.view().Describe(rank), " in ",
+                       InSeconds(call.timeout), "; ");
     if (absentee.last_call().empty()) {
       absl::StrAppend(&why, "it has made no call yet");
     } else {

@@ -29,7 +29,8 @@ class Watchdog {
 
   void OnWaiting(const Call& call);  // It has joined a round.
   void OnDeserted(HostId host);      // A rank there has closed without leaving.
-  void OnOverdue(Call& call);
+  // The call is held up by `awaited`: its own round, or that of another key in its group.
+  void OnOverdue(Call& call, const RoundId& awaited);
 
   void OnInquiry(HostId from, const peer::Message& message, absl::Time now);
   void OnAbsentees(HostId from, const peer::Message& message, absl::Time now);
@@ -42,6 +43,7 @@ class Watchdog {
   };
 
   struct Inquiry {
+    std::string name;
     size_t answers_missing;
     std::map<Rank, peer::Absentees::Absentee> absentees;
   };

@@ -18,10 +18,23 @@ cc_library(
 
 cc_library(
     name = "store",
-    srcs = ["stored_key.cc"],
-    hdrs = ["stored_key.h"],
+    srcs = [
+        "dense_value.cc",
+        "key_definition.cc",
+        "stored_key.cc",
+    ],
+    hdrs = [
+        "dense_value.h",
+        "key_definition.h",
+        "stored_key.h",
+    ],
     deps = [
+        ":fields",
         ":memory_budget",
+        "//proto:checkpoint",
+        "//proto:convert",
+        "//server/rows",
+        "//tensor:stepper",
         "//tensor",
         "//tensor:kernels",
     ],

@@ -1,5 +1,7 @@
 #include "server/store/memory_budget.h"
 
+#include <utility>
+
 #include "absl/strings/str_format.h"
 #include "tensor/status_macros.h"
 
@@ -27,6 +29,18 @@ absl::Status MemoryBudget::Grow(Reservation& reservation, size_t bytes) {
   if (!reservation) reservation.reset(this);
   reservation.get_deleter().bytes = bytes;
   return absl::OkStatus();
+}
+
+void MemoryBudget::Shrink(Reservation& reservation, size_t bytes) {
+  if (!reservation || reservation.get_deleter().bytes <= bytes) return;
+  reserved_ -= std::exchange(reservation.get_deleter().bytes, bytes) - bytes;
+}
+
+absl::StatusOr<Buffer> MemoryBudget::Allocate(size_t bytes) {
+  GRADKV_ASSIGN_OR_RETURN(Reservation reservation, Reserve(bytes));
+  const auto both = std::make_shared<std::pair<Reservation, Buffer>>(std::move(reservation),
+                                                                     Buffer::Allocate(bytes));
+  return Buffer({both, both->second.data()}, bytes);
 }
 
 absl::Status MemoryBudget::CheckLimit(size_t bytes) const {

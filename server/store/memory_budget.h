@@ -7,10 +7,11 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "tensor/buffer.h"
 
 namespace gradkv {
 
-// Counts memory that has been promised, against a limit. It allocates nothing. Thread-safe.
+// Counts memory that has been promised, against a limit. Thread-safe.
 class MemoryBudget {
  public:
   struct GiveBack {
@@ -28,6 +29,12 @@ class MemoryBudget {
 
   // Makes `reservation`, which may be empty, at least `bytes`, or fails and leaves it as it is.
   absl::Status Grow(Reservation& reservation, size_t bytes);
+
+  // Makes `reservation`, which may be empty, at most `bytes`.
+  void Shrink(Reservation& reservation, size_t bytes);
+
+  // Uninitialized memory that is counted for as long as it lives.
+  absl::StatusOr<Buffer> Allocate(size_t bytes);
 
   // ResourceExhausted if it could not fit even with nothing else reserved.
   absl::Status CheckLimit(size_t bytes) const;

@@ -1,61 +1,121 @@
 #include "server/store/stored_key.h"
 
+#include <algorithm>
+#include <string_view>
 #include <utility>
 
-#include "absl/log/check.h"
-#include "tensor/kernels.h"
-#include "tensor/status_macros.h"
+#include "tensor/stepper.h"
 
 namespace gradkv {
+namespace {
 
-void StoredKey::Update::Apply(size_t offset, const absl::Cord& reduced) const {
-  if (optimizer_) {
-    SgdStep(dtype_, optimizer_->lr, from_ + offset, reduced, to_ + offset);
-  } else {
-    CopyCord(reduced, to_ + offset);
-  }
+constexpr size_t kRetryIdsKept = 4096;
+
+std::string_view FirstStateName(const std::optional<Optimizer>& optimizer) {
+  return optimizer && !StateNames(*optimizer).empty() ? StateNames(*optimizer).front() : "";
 }
 
-StoredKey::StoredKey(TensorSpec spec, UpdateRule rule, uint64_t generation, Reservation reservation)
-    : spec_(std::move(spec)),
-      rule_(rule),
-      generation_(generation),
-      reservation_(std::move(reservation)),
-      value_(Buffer::Allocate(spec_.bytes())) {}
+}  // namespace
 
-absl::StatusOr<absl::Cord> StoredKey::Pin() {
-  CHECK(readable());
-  if (value_.size() == 0) return absl::Cord();
-  std::shared_ptr<Pinned> pin = current_pin_.lock();
-  if (pin == nullptr) {
-    pin = std::make_shared<Pinned>(Pinned{value_});
-    if (covered_pin_.expired()) {
-      covered_pin_ = pin;
-    } else {
-      GRADKV_ASSIGN_OR_RETURN(pin->reservation, reservation_->Reserve(value_.size()));
-    }
-    current_pin_ = pin;
+absl::StatusOr<std::shared_ptr<StoredKey>> StoredKey::Create(KeyDefinition definition,
+                                                             uint64_t generation, bool has_value,
+                                                             MemoryBudget& budget) {
+  std::shared_ptr<StoredKey> key(new StoredKey(std::move(definition), generation));
+  if (const std::optional<RowInit>& init = key->definition().table) {
+    key->table_ = std::make_unique<RowTable>(key->spec(), *init, budget);
+  } else if (has_value) {
+    GRADKV_ASSIGN_OR_RETURN(key->value_, DenseValue::Create(key->spec(), budget));
   }
-  return Buffer({pin, value_.data()}, value_.size()).Lend();
+  if (key->rule().optimizer) GRADKV_RETURN_IF_ERROR(key->SetOptimizer(*key->rule().optimizer));
+  return key;
 }
 
-StoredKey::Update StoredKey::BeginUpdate() {
-  CHECK(!next_);
-  next_ = value_.shared() ? Buffer::Allocate(value_.size()) : value_;
-  Update update;
-  update.dtype_ = spec_.dtype;
-  if (next_round_ > 0) update.optimizer_ = rule_.optimizer;
-  update.from_ = value_.data();
-  update.to_ = next_->data();
+StoredKey::StoredKey(KeyDefinition definition, uint64_t generation)
+    : definition_(std::move(definition)), generation_(generation) {}
+
+void StoredKey::FinishRound() {
+  if (value_) value_->FinishUpdate();
+  ++next_round_;
+}
+
+absl::Status StoredKey::MakeRoomFor(const Optimizer& optimizer) {
+  GRADKV_RETURN_IF_ERROR(optimizer.Validate(spec().dtype));
+  return value_ ? value_->MakeRoomFor(optimizer) : absl::OkStatus();
+}
+
+absl::Status StoredKey::SetOptimizer(const Optimizer& optimizer) {
+  GRADKV_RETURN_IF_ERROR(MakeRoomFor(optimizer));
+  optimizer_ = optimizer;
+  return absl::OkStatus();
+}
+
+DenseValue::Update StoredKey::BeginUpdate(double clip) {
+  if (next_round_ == 0) return value_->BeginReplace();
+  if (!optimizer_) return rule().mode == Mode::kAsync ? value_->BeginAdd() : value_->BeginReplace();
+  const DenseValue::Update update = value_->BeginStep(*optimizer_, NextStep(), clip);
+  CountStep();
   return update;
 }
 
-void StoredKey::FinishRound() {
-  if (next_) {
-    value_ = *std::exchange(next_, std::nullopt);
-    current_pin_.reset();
+std::function<absl::Status(const RowList&)> StoredKey::RowUpdate() const {
+  return [table = table_.get(), optimizer = optimizer_, step = NextStep(),
+          adds = rule().mode == Mode::kAsync](const RowList& rows) {
+    if (optimizer) return table->Step(rows, *optimizer, step);
+    return adds ? table->Add(rows) : table->Replace(rows);
+  };
+}
+
+uint64_t StoredKey::NextStep() const {
+  return FirstStateName(optimizer_) == stepped_state_ ? steps_ + 1 : 1;
+}
+
+void StoredKey::CountStep() {
+  if (FirstStateName(optimizer_).empty()) return;
+  steps_ = NextStep();
+  stepped_state_ = FirstStateName(optimizer_);
+}
+
+bool StoredKey::IsRepeat(uint64_t retry_id) const {
+  return retry_id != 0 && std::ranges::find(retry_ids_, retry_id) != retry_ids_.end();
+}
+
+void StoredKey::FinishPush(uint64_t retry_id) {
+  if (value_) {
+    value_->FinishUpdate();
+    ++pushes_;
   }
-  ++next_round_;
+  if (retry_id == 0) return;
+  if (retry_ids_.size() < kRetryIdsKept) retry_ids_.emplace_back();
+  retry_ids_[retry_ids_seen_++ % kRetryIdsKept] = retry_id;
+}
+
+v1::checkpoint::Key StoredKey::ToRecord() const {
+  v1::checkpoint::Key record;
+  definition_.WriteTo(record);
+  if (optimizer_) *record.mutable_optimizer() = ToProto(*optimizer_);
+  record.set_round(version());
+  record.set_steps(steps_);
+  return record;
+}
+
+absl::Status StoredKey::Restore(const v1::checkpoint::Key& record) {
+  GRADKV_ASSIGN_OR_RETURN(const std::optional<Optimizer> optimizer,
+                          FromProto(record.optimizer(), spec().dtype));
+  if (optimizer) GRADKV_RETURN_IF_ERROR(SetOptimizer(*optimizer));
+  const bool sync = rule().mode == Mode::kSync;
+  next_round_ = 1 + (sync ? record.round() : 0);
+  pushes_ = !sync && value_ ? record.round() : 0;
+  steps_ = record.steps();
+  stepped_state_ = FirstStateName(optimizer);
+  return absl::OkStatus();
+}
+
+// The saved optimizer is the one for the next push, and the state may be that of an earlier one.
+void StoredKey::NoteRestoredState(const Fields& fields) {
+  const auto state = std::ranges::find_if(fields, [](const auto& field) {
+    return field.first != "ids" && field.first != "value" && field.first != "master";
+  });
+  if (state != fields.end()) stepped_state_ = state->first;
 }
 
 }  // namespace gradkv

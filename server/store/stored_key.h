@@ -1,82 +1,85 @@
 #ifndef GRADKV_SERVER_STORE_STORED_KEY_H_
 #define GRADKV_SERVER_STORE_STORED_KEY_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/cord.h"
-#include "server/store/memory_budget.h"
-#include "tensor/buffer.h"
-#include "tensor/spec.h"
+#include "gradkv/v1/checkpoint.pb.h"
+#include "server/rows/row_table.h"
+#include "server/store/dense_value.h"
+#include "server/store/key_definition.h"
 
 namespace gradkv {
 
-// One host's replica of a key. Not thread-safe, but for Update::Apply.
+// What one host with workers has of a key: its definition and counters, and its value or this
+// host's rows. Not thread-safe.
 class StoredKey {
  public:
-  // Writes the next version. Valid until FinishRound, and while the key lives.
-  class Update {
-   public:
-    // Any thread may apply any part, each part once. `reduced` holds whole elements.
-    void Apply(size_t offset, const absl::Cord& reduced) const;
+  // Without `has_value`, a dense key's value is on another host. The budget outlives the result.
+  static absl::StatusOr<std::shared_ptr<StoredKey>> Create(KeyDefinition definition,
+                                                           uint64_t generation, bool has_value,
+                                                           MemoryBudget& budget);
 
-   private:
-    friend StoredKey;
-
-    DType dtype_ = DType::kFloat32;
-    std::optional<Optimizer> optimizer_;
-    const std::byte* from_ = nullptr;
-    std::byte* to_ = nullptr;
-  };
-
-  // The value, and the copy that an update makes while readers pin it.
-  static size_t Footprint(const TensorSpec& spec) { return 2 * spec.bytes(); }
-
-  // The key has no value until its first update, round 0, which ignores the optimizer.
-  StoredKey(TensorSpec spec, UpdateRule rule, uint64_t generation, Reservation reservation);
-
-  const TensorSpec& spec() const { return spec_; }
-  const UpdateRule& rule() const { return rule_; }
+  const KeyDefinition& definition() const { return definition_; }
+  const TensorSpec& spec() const { return definition_.tensor; }
+  const UpdateRule& rule() const { return definition_.rule; }  // As it was created.
   uint64_t generation() const { return generation_; }
+
+  DenseValue* value() const { return value_.get(); }  // Null if it is elsewhere, or for a table.
+  RowTable* table() const { return table_.get(); }
+
+  // Round 0 gives the key its first value.
   uint64_t next_round() const { return next_round_; }
+  void FinishRound();  // Publishes the value's update, if the round had one.
 
-  // False while an update is writing over the only copy.
-  bool readable() const { return !next_ || next_->data() != value_.data(); }
+  // The rounds, or at an asynchronous key's home the pushes, that the value has seen.
+  uint64_t version() const { return next_round_ - 1 + pushes_; }
 
-  // The current version, which stays as it is while the Cord lives. Needs readable(). The footprint
-  // covers one pinned version; each further one is reserved, or ResourceExhausted.
-  absl::StatusOr<absl::Cord> Pin();
+  const std::optional<Optimizer>& optimizer() const { return optimizer_; }
+  absl::Status MakeRoomFor(const Optimizer& optimizer);
+  absl::Status SetOptimizer(const Optimizer& optimizer);
 
-  // The version being written, or else the current one. It pins nothing.
-  const std::byte* newest() const { return next_ ? next_->data() : value_.data(); }
+  // What a round's result, or an asynchronous push, does to the value.
+  DenseValue::Update BeginUpdate(double clip = 1);
 
-  // In place, unless the current version is pinned.
-  Update BeginUpdate();
+  // The same for a table's distinct rows. The function is for any thread. If it succeeds, call
+  // CountStep.
+  std::function<absl::Status(const RowList&)> RowUpdate() const;
+  void CountStep();
 
-  // Publishes the update. A round that had none leaves the value as it is.
-  void FinishRound();
+  // For asynchronous pushes. An id of 0 is never a repeat.
+  bool IsRepeat(uint64_t retry_id) const;
+  void FinishPush(uint64_t retry_id);
+
+  // All but the name and the bytes.
+  v1::checkpoint::Key ToRecord() const;
+  absl::Status Restore(const v1::checkpoint::Key& record);
+  void NoteRestoredState(const Fields& fields);
 
  private:
-  struct Pinned {
-    Buffer value;
-    Reservation reservation;
-  };
+  StoredKey(KeyDefinition definition, uint64_t generation);
 
-  const TensorSpec spec_;
-  const UpdateRule rule_;
+  uint64_t NextStep() const;
+
+  const KeyDefinition definition_;
   const uint64_t generation_;
-  const Reservation reservation_;
+  std::unique_ptr<DenseValue> value_;
+  std::unique_ptr<RowTable> table_;
+
   uint64_t next_round_ = 0;
-  Buffer value_;
-  std::optional<Buffer> next_;
-  std::weak_ptr<Pinned> current_pin_;
-  std::weak_ptr<Pinned> covered_pin_;
+  uint64_t pushes_ = 0;
+  std::optional<Optimizer> optimizer_;
+  uint64_t steps_ = 0;
+  std::string stepped_state_;  // The first name of the state that has seen those steps.
+
+  std::vector<uint64_t> retry_ids_;  // A ring.
+  uint64_t retry_ids_seen_ = 0;
 };
 
 // A job's keys on one host. It outlives the job's run if that is kept.

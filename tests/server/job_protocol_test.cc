@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/server/simulation.h"
+#include "tests/server/scripting.h"
 
 namespace gradkv {
 namespace {
@@ -17,21 +17,6 @@ using ::testing::AllOf;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using Values = std::vector<float>;
-
-Ticket Send(Simulation& job, int rank, Verb verb, const std::string& name, const Values& values) {
-  return job.Submit(rank, MakeCall(verb, name, values.size()), values);
-}
-
-Ticket Send(Simulation& job, int rank, Verb verb, const std::string& name = "") {
-  return job.Submit(rank, MakeCall(verb, name));
-}
-
-void CreateKey(Simulation& job, const std::string& name, const Values& values) {
-  const Ticket init = Send(job, 0, Verb::kInit, name, values);
-  job.Run();
-  ASSERT_THAT(init, Succeeded());
-}
 
 TEST(Init, NeedsOnlyRankZeroAndChecksTheOthers) {
   Simulation job({.ranks = {{0}, {1, 2}}});
@@ -169,14 +154,14 @@ class HalfUpdated : public ::testing::Test {
 };
 
 TEST_F(HalfUpdated, AReaderWaitsForTheWholeVersion) {
-  const std::byte* before = job_.store(0).at("w")->newest();
+  const std::byte* before = job_.store(0).at("w")->value()->newest();
   BeginUpdate();
   const Ticket pull = job_.Read(0, MakeCall(Verb::kPull, "w"));
   EXPECT_FALSE(pull->done());
   job_.HoldBack(nullptr);
   job_.Run();
   EXPECT_EQ(pull->values, Values(16, 5));
-  EXPECT_EQ(job_.store(0).at("w")->newest(), before) << "nothing was pinned, so nothing is copied";
+  EXPECT_EQ(job_.store(0).at("w")->value()->newest(), before) << "nothing was pinned, so nothing is copied";
 }
 
 TEST_F(HalfUpdated, APinnedVersionStaysWhole) {

@@ -17,9 +17,11 @@ View MakeView(const Simulation::Options& options) {
   view.set_job("job");
   view.set_incarnation(7);
   view.set_number(1);
+  view.set_keep(options.keep);
   view.set_chunk_bytes(options.chunk_bytes);
   for (size_t i = 0; i < options.ranks.size(); ++i) {
     peer::View::Host& host = *view.add_hosts();
+    host.mutable_daemon()->set_id(options.seed * 100 + i);
     host.mutable_daemon()->set_host(absl::StrCat("h", i));
     host.set_share(options.shares.empty() ? 1 / static_cast<double>(options.ranks.size())
                                           : options.shares[i]);
@@ -49,8 +51,8 @@ Simulation::Simulation(const Options& options) : random_(options.seed) {
     const size_t limit =
         options.memory_limits.empty() ? 1 << 30 : options.memory_limits[Number(id)];
     Host& host = *hosts_.emplace_back(std::make_unique<Host>(limit, view.host(id).daemon().host()));
-    host.protocol =
-        std::make_unique<JobProtocol>(view, id, host.store, host.budget, kProgressTimeout);
+    host.protocol = std::make_unique<JobProtocol>(view, id, host.store, host.budget,
+                                                  kProgressTimeout, options.data_dir);
   }
 }
 
@@ -63,7 +65,10 @@ Ticket Simulation::Submit(int rank, Call call, const std::vector<float>& values)
   return Send(HostOf(rank), std::move(call), values);
 }
 
-Ticket Simulation::Read(int host, Call call) { return Send(host, std::move(call), {}); }
+Ticket Simulation::Read(int host, Call call, const std::vector<float>& values) {
+  call.session = last_call_ + 1;
+  return Send(host, std::move(call), values);
+}
 
 Ticket Simulation::Send(int host, Call call, const std::vector<float>& values) {
   const Buffer buffer = Buffer::Allocate(values.size() * sizeof(float));
@@ -172,7 +177,8 @@ void Simulation::Answer(Actions::Answer answer) {
   const auto entry = calls_.extract(answer.call);
   CHECK(!entry.empty()) << "a call was answered twice";
   const Lent& lent = entry.mapped();
-  const absl::Cord data = lent.is_output ? lent.buffer.Lend() : answer.reply.data();
+  const absl::Cord data =
+      lent.is_output && answer.reply.data().empty() ? lent.buffer.Lend() : answer.reply.data();
   lent.outcome->values.resize(data.size() / sizeof(float));
   CopyCord(data, reinterpret_cast<std::byte*>(lent.outcome->values.data()));
   lent.outcome->reply = std::move(answer.reply);

@@ -50,6 +50,8 @@ class Simulation {
     std::vector<size_t> memory_limits;    // Ample by default.
     size_t chunk_bytes = 16;
     uint64_t seed = 0;
+    bool keep = false;
+    std::string data_dir;
   };
 
   static constexpr absl::Duration kProgressTimeout = absl::Seconds(30);
@@ -58,7 +60,7 @@ class Simulation {
 
   // The call's buffers are made from `values`, and overwritten as soon as it is answered.
   Ticket Submit(int rank, Call call, const std::vector<float>& values = {});
-  Ticket Read(int host, Call call);  // With no rank.
+  Ticket Read(int host, Call call, const std::vector<float>& values = {});  // With no rank.
 
   bool Step();  // False if nothing can happen.
   void Run();

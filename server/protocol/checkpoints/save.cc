@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <utility>
+
+#include "proto/convert.h"
+#include "server/checkpoint/writer.h"
+#include "server/protocol/checkpoints/checkpoints.h"
+#include "server/protocol/checkpoints/contents.h"
+#include "server/protocol/wording.h"
+
+namespace gradkv {
+namespace {
+
+using checkpoint::Entry;
+
+// Kept alive by whatever it waits for.
+class Saving : public std::enable_shared_from_this<Saving> {
+ public:
+  Saving(const CheckpointSite& site, Rank rank, CheckpointDone done)
+      : site_(site), rank_(rank), done_(std::move(done)) {}
+
+  void Begin(const v1::Save& request);
+
+ private:
+  struct Piece {
+    Entry entry;
+    RoundId id;
+    HostId holder;
+  };
+
+  void ListPieces();
+  void FetchNext();
+  void Write(const Piece& piece, const Letter& fetched);
+  void End(const absl::Status& status);
+
+  const CheckpointSite& site_;
+  const Rank rank_;
+  CheckpointDone done_;
+  std::unique_ptr<CheckpointWriter> writer_;
+  checkpoint::Manifest manifest_;
+  std::deque<Piece> pieces_;
+};
+
+void Saving::Begin(const v1::Save& request) {
+  *manifest_.mutable_positions() = request.positions();
+  *manifest_.mutable_layout() = LayoutOf(site_.context.view());
+  site_.context.Produce(
+      Context::kBlocking,
+      [this, folder = request.folder()] { return CheckpointWriter::Begin(site_.data_dir, folder); },
+      [self = shared_from_this()](absl::StatusOr<std::unique_ptr<CheckpointWriter>> writer) {
+        if (!writer.ok()) return self->End(writer.status());
+        self->writer_ = *std::move(writer);
+        self->ListPieces();
+        self->FetchNext();
+      });
+}
+
+void Saving::ListPieces() {
+  for (const auto& [name, key] : site_.store) {
+    const KeyDefinition& definition = key->definition();
+    for (const Entry& entry : EntriesOf(name, definition)) {
+      pieces_.push_back({entry,
+                         {peer::Header::SPACE_KEY, name, key->generation()},
+                         definition.replicated()
+                             ? site_.context.self()
+                             : HoldersOf(entry, &definition, site_.directory).front()});
+    }
+  }
+  for (auto [id, entry] : site_.residuals.List()) {
+    for (const HostId host : site_.context.view().hosts()) {
+      entry.set_index(Number(host));
+      pieces_.push_back({entry, id, host});
+    }
+  }
+}
+
+void Saving::FetchNext() {
+  const std::shared_ptr<Saving> self = shared_from_this();
+  if (pieces_.empty()) {
+    return site_.context.Produce(
+        Context::kBlocking, [this] { return writer_->Commit(std::move(manifest_)); },
+        [self](const absl::Status& status) { self->End(status); });
+  }
+  const Piece piece = std::move(pieces_.front());
+  pieces_.pop_front();
+  Letter letter;
+  *letter.errand().mutable_fetch() = piece.entry;
+  site_.errands.Ask(piece.holder, piece.id, std::move(letter), 0,
+                    [self, piece](const absl::StatusOr<Letter>& fetched) {
+                      fetched.ok() ? self->Write(piece, *fetched)
+                                   : self->End(WithContext(Quote(piece.id.name), fetched.status()));
+                    });
+}
+
+void Saving::Write(const Piece& piece, const Letter& fetched) {
+  absl::StatusOr<Fields> fields = fetched.ToFields();
+  if (!fields.ok()) return End(fields.status());
+  if (fields->empty()) return FetchNext();  // A daemon that has had no part in an all-reduce.
+  if (!IsResiduals(piece.entry) && piece.entry.index() == 0) {
+    checkpoint::Key& key = *manifest_.add_keys() = fetched.parcel.result().key();
+    key.set_key(piece.id.name);
+    if (const std::optional<Optimizer> next = site_.rounds.NextOptimizer(piece.id.name, rank_)) {
+      *key.mutable_optimizer() = ToProto(*next);
+    }
+  }
+  site_.context.Produce(
+      Context::kBlocking,
+      [this, entry = piece.entry, fields = *std::move(fields)]() mutable {
+        return writer_->Add(std::move(entry), std::move(fields));
+      },
+      [self = shared_from_this()](const absl::Status& status) {
+        status.ok() ? self->FetchNext() : self->End(status);
+      });
+}
+
+// The writer goes first: it cleans up, and holds on to the keys' memory.
+void Saving::End(const absl::Status& status) {
+  site_.context.Compute(
+      Context::kBlocking, [this] { writer_.reset(); },
+      [self = shared_from_this(), status] {
+        status.ok() ? std::move(self->done_)(v1::Reply()) : std::move(self->done_)(status);
+      });
+}
+
+}  // namespace
+
+void Save(const CheckpointSite& site, const Call& call, CheckpointDone done) {
+  std::make_shared<Saving>(site, call.rank, std::move(done))->Begin(call.checkpoint);
+}
+
+}  // namespace gradkv
