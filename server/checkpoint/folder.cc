@@ -29,6 +29,8 @@ absl::StatusCode CodeOf(int error) {
     case EDQUOT:
     case EFBIG:
       return absl::StatusCode::kResourceExhausted;
+    case EEXIST:
+      return absl::StatusCode::kAlreadyExists;
     case ENOENT:
       return absl::StatusCode::kNotFound;
     case ELOOP:
@@ -103,17 +105,19 @@ absl::StatusOr<Folder> Folder::Descend(const fs::path& path, IfMissing if_missin
     if (name.empty() || name == ".") continue;
     fs::path next = folder.path_ / name;
     if (if_missing == IfMissing::kMake) {
-      if (mkdirat(folder.fd_.get(), name.c_str(), 0777) == 0) {
-        GRADKV_RETURN_IF_ERROR(folder.Sync());
-      } else if (errno != EEXIST) {
-        return FileError(errno, "make", next);
-      }
+      const absl::Status made = folder.MakeFolder(name);
+      if (!made.ok() && !absl::IsAlreadyExists(made)) return made;
     }
     FileDescriptor fd(openat(folder.fd_.get(), name.c_str(), kFolderFlags | O_NOFOLLOW));
     if (!fd.valid()) return FileError(errno, "open", next);
     folder = Folder(std::move(fd), std::move(next));
   }
   return folder;
+}
+
+absl::Status Folder::MakeFolder(const std::string& name) const {
+  const fs::path shown = path_ / name;
+  return mkdirat(fd_.get(), name.c_str(), 0777) == 0 ? Sync() : FileError(errno, "make", shown);
 }
 
 absl::StatusOr<std::vector<std::string>> Folder::List() const {
@@ -128,7 +132,7 @@ absl::StatusOr<std::vector<std::string>> Folder::List() const {
 
 absl::StatusOr<FileDescriptor> Folder::OpenFile(const fs::path& path, int flags) const {
   if (!StaysBelow(path)) return Outside(path, path_);
-  GRADKV_ASSIGN_OR_RETURN(const Folder parent, Descend(path.parent_path(), IfMissing::kFail));
+  GRADKV_ASSIGN_OR_RETURN(const Folder parent, Descend(path.parent_path()));
   const fs::path name = path.filename();
   const fs::path shown = path_ / path;
 

@@ -26,7 +26,9 @@ class Folder {
                                      IfMissing if_missing);
 
   // A `path` is relative and may be of any depth. A `name` is that of an entry of this folder.
-  absl::StatusOr<Folder> Descend(const std::filesystem::path& path, IfMissing if_missing) const;
+  absl::StatusOr<Folder> Descend(const std::filesystem::path& path,
+                                 IfMissing if_missing = IfMissing::kFail) const;
+  absl::Status MakeFolder(const std::string& name) const;  // AlreadyExists if the name is taken.
   absl::StatusOr<std::vector<std::string>> List() const;
 
   // These are for regular files only. `flags` are those of open().

@@ -5,11 +5,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdint>
+#include <random>
 #include <string_view>
 #include <utility>
 
-#include "absl/random/random.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
@@ -44,8 +43,11 @@ void RemoveFilesUnlessHeld(const Folder& subfolder) {
 
 }  // namespace
 
-std::string NewSubfolderName() {
-  return absl::StrFormat("%s%0*x", kPrefix, kRandomDigits, absl::Uniform<uint64_t>(absl::BitGen()));
+absl::StatusOr<Folder> MakeSubfolder(const Folder& folder) {
+  std::random_device random;  // Abseil's generators repeat themselves in a forked process.
+  const std::string name = absl::StrFormat("%s%08x%08x", kPrefix, random(), random());
+  GRADKV_RETURN_IF_ERROR(folder.MakeFolder(name));
+  return folder.Descend(name);
 }
 
 std::string TensorFileName(size_t index) {
@@ -66,7 +68,7 @@ FileDescriptor HoldFiles(const Folder& folder, const v1::checkpoint::Manifest& m
 }
 
 void RemoveSubfolder(const Folder& folder, const std::string& name) {
-  const absl::StatusOr<Folder> subfolder = folder.Descend(name, Folder::IfMissing::kFail);
+  const absl::StatusOr<Folder> subfolder = folder.Descend(name);
   if (!subfolder.ok()) return;
   RemoveFilesUnlessHeld(*subfolder);
   folder.Remove(name);

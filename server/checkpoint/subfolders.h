@@ -18,7 +18,7 @@ namespace gradkv {
 // The manifest, until it is moved up to commit the save.
 inline constexpr char kDraftName[] = "manifest.draft";
 
-std::string NewSubfolderName();
+absl::StatusOr<Folder> MakeSubfolder(const Folder& folder);
 std::string TensorFileName(size_t index);
 
 absl::StatusOr<std::vector<std::string>> ListSubfolders(const Folder& folder);

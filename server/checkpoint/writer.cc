@@ -82,8 +82,7 @@ absl::StatusOr<std::unique_ptr<CheckpointWriter>> CheckpointWriter::Begin(
   // The last save may have died before its manifest's new name was on the disk.
   if (!leftovers.empty()) GRADKV_RETURN_IF_ERROR(opened.Sync());
   for (const std::string& name : leftovers) RemoveSubfolder(opened, name);
-  GRADKV_ASSIGN_OR_RETURN(Folder subfolder,
-                          opened.Descend(NewSubfolderName(), Folder::IfMissing::kMake));
+  GRADKV_ASSIGN_OR_RETURN(Folder subfolder, MakeSubfolder(opened));
   return std::unique_ptr<CheckpointWriter>(
       new CheckpointWriter(std::move(opened), std::move(lock), std::move(subfolder)));
 }
