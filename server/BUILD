@@ -8,10 +8,12 @@ cc_library(
     srcs = [
         "daemon.cc",
         "job.cc",
+        "kept_run.cc",
     ],
     hdrs = [
         "daemon.h",
         "job.h",
+        "kept_run.h",
     ],
     deps = [
         "//server/cluster",
@@ -43,6 +45,7 @@ cc_library(
         "//server/api",
         "//server/cluster",
         "//server/io:grpc",
+        "//server/local:options",
         "//topology:machine",
         "@deps//:spdlog",
     ],
