@@ -34,10 +34,9 @@ double Log(double x) {
   const int64_t exponent = (bits - std::bit_cast<int64_t>(std::numbers::sqrt2 / 2)) >> 52;
   const auto m = std::bit_cast<double>(bits - (exponent << 52));
   const double t = (m - 1) / (m + 1);
-  double series = 0;
-  for (const double term : {1. / 13, 1. / 11, 1. / 9, 1. / 7, 1. / 5, 1. / 3, 1.}) {
-    series = series * (t * t) + term;
-  }
+  const double u = t * t;
+  const double series =
+      (((((u * (1. / 13) + 1. / 11) * u + 1. / 9) * u + 1. / 7) * u + 1. / 5) * u + 1. / 3) * u + 1;
   return static_cast<double>(exponent) * std::numbers::ln2 + 2 * t * series;
 }
 
@@ -50,16 +49,22 @@ void DrawUniform(Draws& draws, size_t count, Block& block) {
 
 // Marsaglia's polar method, which makes two numbers of each point that falls in the unit circle.
 void DrawNormal(Draws& draws, size_t count, Block& block) {
-  const auto square = [&](size_t i) { return block[i] * block[i] + block[i + 1] * block[i + 1]; };
-  for (size_t i = 0; i < count; i += square(i) < 1 ? 2 : 0) {
+  const size_t points = (count + 1) / 2;
+  std::array<double, kBlock / 2> factors;
+
+  // Short loops with no branch, so that the CPU works on several points at once.
+  for (size_t i = 0; i < points;) {
     const uint64_t bits = draws.Next();
-    block[i] = Centered(bits);
-    block[i + 1] = Centered(bits >> 32);
+    const double x = block[2 * i] = Centered(bits);
+    const double y = block[2 * i + 1] = Centered(bits >> 32);
+    const double square = factors[i] = x * x + y * y;
+    i += static_cast<size_t>(square < 1);
   }
-  for (size_t i = 0; i < count; i += 2) {
-    const double factor = std::sqrt(-2 * Log(square(i)) / square(i));
-    block[i] *= factor;
-    block[i + 1] *= factor;
+  for (size_t i = 0; i < points; ++i) factors[i] = -2 * Log(factors[i]) / factors[i];
+  for (size_t i = 0; i < points; ++i) {
+    const double factor = std::sqrt(factors[i]);
+    block[2 * i] *= factor;
+    block[2 * i + 1] *= factor;
   }
 }
 

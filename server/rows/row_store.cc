@@ -24,13 +24,6 @@ size_t CapacityFor(size_t rows, size_t capacity) {
   return rows <= capacity && capacity <= rows + rows / 16 ? capacity : rows + rows / 64;
 }
 
-void Shrink(Reservation& reservation, size_t bytes) {
-  if (!reservation) return;
-  size_t& held = reservation.get_deleter().bytes;
-  MemoryBudget::GiveBack{held - bytes}(reservation.get());
-  held = bytes;
-}
-
 }  // namespace
 
 std::vector<RowNumber> RowStore::Find(std::span<const int64_t> ids) const {
@@ -148,7 +141,7 @@ absl::Status RowStore::Fit(std::span<const int64_t> added, const Widths& widths)
   }
   capacity_ = capacity;
   widths_ = widths;
-  Shrink(reservation_, bytes);
+  budget_.Shrink(reservation_, bytes);
   return absl::OkStatus();
 }
 
