@@ -1,21 +1,49 @@
 load("//tools:pytest.bzl", "pytest")
 
+exports_files(
+    ["jobs.py"],
+    visibility = ["//tests:__subpackages__"],
+)
+
+COMMON = [
+    "conftest.py",
+    "jobs.py",
+    "//cli:gradkv",
+    "//client/python",
+    "//tests/cli:conftest.py",
+    "//tests/cli:program.py",
+]
+
 [pytest(
     name = name,
-    data = [
-        "conftest.py",
-        "jobs.py",
-        "//cli:gradkv",
-        "//client/python",
-        "//tests/cli:conftest.py",
-        "//tests/cli:program.py",
-    ],
+    data = COMMON,
 ) for name in [
     "batches_test",
     "calls_test",
+    "checkpoints_test",
     "connect_test",
     "failures_test",
+    "optimizers_test",
     "processes_test",
     "root_test",
+    "store_test",
+    "tables_test",
     "tensors_test",
 ]]
+
+filegroup(
+    name = "simulated_cuda",
+    srcs = [
+        "simulated_cuda.py",
+        "//tests/doubles:libraries",
+    ],
+    visibility = ["//tests:__subpackages__"],
+)
+
+pytest(
+    name = "cuda_test",
+    data = COMMON + [
+        ":simulated_cuda",
+        "//tests/device:gradkv_on_doubles",
+    ],
+)

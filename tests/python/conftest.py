@@ -11,15 +11,16 @@ from tests.python import jobs
 
 @pytest.fixture(scope="session")
 def cluster():
-    """Two daemons. The first also serves TCP, at its `tcp`."""
+    """Two daemons. The first also serves TCP, at its `tcp`. Checkpoints are in its `data`."""
     with tempfile.TemporaryDirectory(prefix="py-", dir="/tmp") as path, reserved_address() as tcp:
         flags = ["--insecure", "--coordinator", tcp, "--progress-timeout", PATIENCE]
+        flags += ["--data-dir", path]
         daemons = []
         try:
             for name, listen in [("a.sock", tcp), ("b.sock", "127.0.0.1:0")]:
                 daemons.append(Daemon(Path(path) / name, "--listen", listen, *flags))
             daemons[1].await_daemons(2)
-            daemons[0].tcp = tcp
+            daemons[0].tcp, daemons[0].data = tcp, Path(path)
             yield daemons
         finally:
             for daemon in daemons:

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from gradkv._arguments import Key
 from gradkv._batches import Batches
-from gradkv._catalog import Catalog
 from gradkv._checkpoints import Checkpoints, Folder
 from gradkv._collectives import Collectives
 from gradkv._connection import Connection
@@ -74,8 +73,7 @@ class Client(StoreCalls):
     """
 
     def __init__(self, connection: Connection) -> None:
-        self._catalog = Catalog(connection)
-        super().__init__(connection, self._catalog)
+        super().__init__(connection)
         self._connection = connection
         self._checkpoints = Checkpoints(connection, self._catalog)
         self._collectives = Collectives(connection)

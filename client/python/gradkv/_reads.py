@@ -1,7 +1,7 @@
 """The calls that read dense keys. They take no turn."""
 
 import contextlib
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable
 
 from gradkv._arguments import describe, seconds_of, whole_number
 from gradkv._catalog import Catalog
@@ -13,15 +13,15 @@ from gradkv._names import KeyOrList, Names
 from gradkv._operands import GpuKind, Operand, blank, output
 from gradkv._stream import Answer
 from gradkv._tensors import Kind, Tensor
-from gradkv._transfer import Shipment, Transfer, new_tensors
+from gradkv._transfer import Shipment, Transfer, new_arrays, new_tensors
 from gradkv.v1 import gradkv_pb2 as pb
 
 
 class Snapshot(dict[str, Tensor]):
     """Keys and their values, as they all were after one round."""
 
-    def __init__(self, values: Iterable[tuple[str, Tensor]], round: int) -> None:
-        super().__init__(values)
+    def __init__(self, round: int) -> None:
+        super().__init__()
         self.round = round
 
 
@@ -122,11 +122,12 @@ class Reads:
         async def work(call: Call[Snapshot]) -> Snapshot:
             await self._catalog.settled(names or self._catalog.lanes.names())
             answer = await self._session.ask(call, request)
-            lanes = [self._catalog.lanes[info.key] for info in answer.reply.keys]
-            for lane in lanes:
-                lane.raise_unseen_refusal(describe("snapshot", lane.name))
-            values = new_tensors(answer, map(kind_of, lanes))
-            pairs = zip((lane.name for lane in lanes), values, strict=True)
-            return Snapshot(pairs, answer.reply.round)
+            infos, snapshot = answer.reply.keys, Snapshot(answer.reply.round)
+            arrays = new_arrays(answer, (info.tensor for info in infos))
+            for info, array in zip(infos, arrays, strict=True):
+                lane = self._catalog.lanes[info.key]
+                lane.raise_unseen_refusal(describe("snapshot", info.key))
+                snapshot[info.key] = kind_of(lane)(array)
+            return snapshot
 
         return Call(self._connection.loop, "snapshot", work)

@@ -28,8 +28,8 @@ from gradkv._tensors import Tensor
 
 
 class StoreCalls:
-    def __init__(self, connection: Connection, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, connection: Connection) -> None:
+        catalog = self._catalog = Catalog(connection)
         self._keys = Keys(connection, catalog)
         self._reads = Reads(connection, catalog)
         self._tables = Tables(connection, catalog)

@@ -1,7 +1,6 @@
 """Moves one call's tensors to the daemon and its results back, by the cheapest way for each."""
 
-import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 from gradkv._errors import Error, within
@@ -9,7 +8,7 @@ from gradkv._gpu_memory import Event, GpuMemory, Gpus
 from gradkv._memory import HostMemory, Memory, Slot
 from gradkv._operands import Operand, Source
 from gradkv._stream import Answer
-from gradkv._tensors import Kind, Spec, Tensor
+from gradkv._tensors import Array, Kind, Spec, Tensor
 from gradkv._torch_cuda import Stream
 from gradkv.v1 import gradkv_pb2 as pb
 
@@ -113,11 +112,13 @@ class Shipment:
             memory.give_back(event)
 
 
-def new_tensors(answer: Answer, kind: Kind | Iterable[Kind]) -> list[Tensor]:
+def new_tensors(answer: Answer, kind: Kind) -> list[Tensor]:
+    return list(map(kind, new_arrays(answer, answer.reply.tensors)))
+
+
+def new_arrays(answer: Answer, specs: Iterable[pb.TensorSpec]) -> Iterator[Array]:
     """The tensors of a reply, each in ordinary memory of its own."""
-    tensors, offset = [], 0
-    kinds = itertools.repeat(kind) if callable(kind) else kind
-    for spec, make in zip(map(Spec.from_wire, answer.reply.tensors), kinds, strict=False):
-        tensors.append(make(spec.view(answer.data[offset : offset + spec.nbytes].copy())))
+    offset = 0
+    for spec in map(Spec.from_wire, specs):
+        yield spec.view(answer.data[offset : offset + spec.nbytes].copy())
         offset += spec.nbytes
-    return tensors
