@@ -1,4 +1,8 @@
 exports_files(
-    ["train.py"],
+    [
+        "diloco.py",
+        "ratings.py",
+        "train.py",
+    ],
     visibility = ["//tests/torch:__pkg__"],
 )

@@ -16,15 +16,31 @@ filegroup(
     data = [":fixtures"],
 ) for name in [
     "data_parallel_test",
+    "embedding_test",
+    "local_sgd_test",
+    "publishing_test",
     "sampler_test",
+    "traffic_test",
     "training_test",
 ]]
+
+pytest(
+    name = "cuda_test",
+    data = [
+        ":fixtures",
+        "//tests/device:gradkv_on_doubles",
+        "//tests/python:simulated_cuda",
+    ],
+)
 
 pytest(
     name = "launch_test",
     data = [
         "hook_worker.py",
+        "resuming_worker.py",
         ":fixtures",
+        "//examples/torch:diloco.py",
+        "//examples/torch:ratings.py",
         "//examples/torch:train.py",
     ],
 )

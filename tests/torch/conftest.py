@@ -16,7 +16,9 @@ JOBS = itertools.count()
 @pytest.fixture(scope="session")
 def daemon():
     with tempfile.TemporaryDirectory(prefix="torch-", dir="/tmp") as folder:
-        daemon = Daemon(f"{folder}/daemon.sock", "--progress-timeout", PATIENCE)
+        daemon = Daemon(
+            f"{folder}/daemon.sock", "--progress-timeout", PATIENCE, "--data-dir", folder
+        )
         yield daemon
         daemon.kill()
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 import gradkv.torch
-from tests.torch.reference import backward, gradients, mlp, rows
+from tests.torch.reference import backward, gradients, loss, mlp, record, rows
 
 
 def hooked(module, state, **options):
@@ -47,6 +47,36 @@ def with_no_weight_it_equals_gloo(kv):
     torch.testing.assert_close(*map(gradients, models))
 
 
+def the_first_layers_have_the_highest_priority(kv):
+    model, _ = hooked(mlp(), gradkv.torch.HookState(kv))
+    backward(model, *rows(2))
+    calls = record(kv, "all_reduce_async")
+    backward(model, *rows(2))
+    del kv.all_reduce_async
+    priorities = [options["priority"] for _, options in calls]
+    assert len(priorities) > 1
+    assert priorities == sorted(set(priorities))
+    (_, last_bucket), _ = calls[-1]
+    assert model.module[0].weight.grad[0, 0] in last_bucket
+
+
+def residuals_stay_with_their_parameters(kv):
+    """The one bucket keeps its size when DDP reverses it."""
+    module = nn.Sequential(nn.Linear(4, 4, bias=False), nn.Linear(4, 4, bias=False)).double()
+    model, (x,) = DistributedDataParallel(copy.deepcopy(module)), rows(3)
+    state = gradkv.torch.HookState(kv, compression=gradkv.Compression("top_k", ratio=0.25))
+    model.register_comm_hook(state, gradkv.torch.all_reduce_hook)
+    backward(module, x)
+    backward(model, x)
+    assert sum(g.count_nonzero() for g in gradients(model)) == 8
+    total = [torch.zeros(4, 4).double() for _ in range(2)]
+    for factor in 1, 0, 0, 0:  # The gradient of one step comes out in four.
+        model.zero_grad()
+        (loss(model(x)) * factor).backward()
+        total = [a + b for a, b in zip(total, gradients(model), strict=True)]
+    torch.testing.assert_close(total, gradients(module), rtol=1e-6, atol=0)
+
+
 def sparse_gradients_are_refused(kv):
     model, _ = hooked(nn.Embedding(5, 2, sparse=True), gradkv.torch.HookState(kv))
     with pytest.raises(gradkv.InvalidArgumentError, match="sparse"):
@@ -71,6 +101,8 @@ def main(store):
     weighted_steps_survive_the_rebuild(kv)
     weighted_steps_survive_the_rebuild(kv, gradient_as_bucket_view=True)
     with_no_weight_it_equals_gloo(kv)
+    the_first_layers_have_the_highest_priority(kv)
+    residuals_stay_with_their_parameters(kv)
     sparse_gradients_are_refused(kv)
     failure_comes_out_of_backward(kv)
     dist.barrier()

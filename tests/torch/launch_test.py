@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -15,10 +16,10 @@ SETTINGS = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 SECONDS = 240
 
 
-def launch(*arguments):
-    command = ["launch", "--hosts", 2, "--workers", 1, "--", sys.executable, *arguments]
+def launch(*arguments, flags=(), status=0):
+    command = ["launch", "--hosts", 2, "--workers", 1, *flags, "--", sys.executable, *arguments]
     result = gradkv(*command, env=SETTINGS, timeout=SECONDS)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == status, result.stderr
     return result.stdout
 
 
@@ -60,6 +61,30 @@ def test_example_learns_under_torchrun(daemon, tmp_path):
     assert result.returncode == 0, result.stderr
     (accuracy,) = re.findall(r"epoch 19: (\S+)%", result.stdout)
     assert float(accuracy) >= 95
+
+
+def test_diloco_example_learns():
+    output = launch("examples/torch/diloco.py", "--epochs", 10, "--compression", "int8")
+    (accuracy,) = re.findall(r"epoch 9: (\S+)%", output)
+    assert float(accuracy) >= 95
+
+
+def test_embedding_example_learns():
+    errors = re.findall(r"error (\S+)", launch("examples/torch/ratings.py"))
+    assert float(errors[-1]) < 0.2 * float(errors[0])
+
+
+def test_training_that_is_killed_and_resumed_equals_the_unbroken_run(tmp_path):
+    worker, flags = ["-m", "tests.torch.resuming_worker", tmp_path], ["--data-dir", tmp_path]
+    launch(*worker, "killed", flags=flags, status=128 + signal.SIGKILL)
+    launch(*worker, "resumed", flags=flags)
+    for rank in range(2):
+        unbroken, resumed = (
+            torch.load(tmp_path / f"{run} {rank}") for run in ("killed", "resumed")
+        )
+        assert len(resumed["batches"]) == 7
+        assert resumed.pop("batches") == unbroken.pop("batches")[3:]
+        torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
 
 
 def test_hook_under_distributed_data_parallel(tmp_path):

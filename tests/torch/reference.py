@@ -66,5 +66,17 @@ def check(run, module, parts, step, **tolerance):
     return results[0]
 
 
+def record(kv, call):
+    """Returns a list that gets the arguments and options of each such call of this client."""
+    calls, real = [], getattr(kv, call)
+
+    def recording(*arguments, **options):
+        calls.append((arguments, options))
+        return real(*arguments, **options)
+
+    setattr(kv, call, recording)
+    return calls
+
+
 def backward(model, x):
     loss(model(x)).backward()

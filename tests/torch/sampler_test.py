@@ -253,3 +253,47 @@ def test_balanced_training_equals_one_process(run, monkeypatch):
     assert [own[-3] for own in sizes] == [12, 4]
     assert 0 in sizes[1]
     assert_all_match(parameters, run(1, worker)[0][0])
+
+
+@pytest.mark.parametrize("kind", FOLLOWED)
+@pytest.mark.parametrize("trained", [0, 2, 6, 7])
+@pytest.mark.parametrize("loads_first", [False, True])
+def test_checkpoint_holds_the_position_of_training(join, kind, trained, loads_first):
+    (kv,), (later,) = join(1), join(1)
+    _, loader = make(kind, kv, 23, global_batch=4)
+    two_epochs = itertools.chain(loader, loader)
+    before = take(two_epochs, trained)
+    kv.save("position")
+
+    if loads_first:
+        later.load("position")
+    sampler, loader = make(kind, later, 23, global_batch=4)
+    if not loads_first:
+        take(loader, 1)
+        later.load("position")
+    after = [batch for _ in range(sampler.epoch, 2) for batch in take(loader)]
+    assert before + after == torch_batches(23, 4, 0) + torch_batches(23, 4, 1)
+
+
+def test_save_refuses_a_position_that_a_plain_loader_has_run_ahead_of(join):
+    (kv,) = join(1)
+    sampler, loader = make("plain with workers", kv, 23, global_batch=4)
+    take(loader, 1)
+    with pytest.raises(gradkv.FailedPreconditionError, match=r"use gradkv\.torch\.DataLoader"):
+        kv.save("unknown")
+    sampler.set_epoch(1)
+    kv.save("unknown")
+    sampler.set_epoch(5)
+    kv.load("unknown")
+    assert sampler.epoch == 1
+
+
+def test_load_ends_the_loop_under_way(join):
+    (kv,) = join(1)
+    _, loader = make("ours", kv, 23, global_batch=4)
+    kv.save("start")
+    next(loop := iter(loader))
+    kv.load("start")
+    with pytest.raises(gradkv.FailedPreconditionError, match=r"kv\.load"):
+        next(loop)
+    assert take(loader) == torch_batches(23, 4, 0)

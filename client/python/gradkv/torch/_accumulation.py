@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from gradkv.torch._embedding import RowGradient
+
 
 class Accumulation:
     """The backward passes since the last reduction. Parameters are named by their index.
@@ -17,10 +19,12 @@ class Accumulation:
         self.weight = 0.0
         self._parameters = parameters
         self._passes = 0
+        self._pass_weight = 0.0
         self._scale = 1.0  # Of this pass's gradients.
         self._before: dict[int, Tensor] = {}  # Nonzero gradients that the first pass found.
         self._versions: dict[int, int] = {}  # Of the gradients that the latest pass left.
         self._blank: set[int] = set()  # Only passes of weight 0 gave these a gradient.
+        self._rows: dict[RowGradient, float] = {}  # With the weight of each one's pass.
 
     def was_discarded(self) -> bool:
         """Whether the user has zeroed gradients since the latest pass."""
@@ -38,7 +42,7 @@ class Accumulation:
         if self.weight > 0:
             self._rescale(passes * self.weight / (self._passes * total))
         self._scale = passes * weight / total if weight > 0 else 0.0
-        self._passes, self.weight = passes, total
+        self._passes, self._pass_weight, self.weight = passes, weight, total
 
     def admit(self, index: int, gradient: Tensor) -> Tensor:
         """What to add to the parameter's `grad` in place of `gradient`."""
@@ -48,6 +52,18 @@ class Accumulation:
             return torch.zeros_like(gradient)  # It may be NaN.
         self._blank.discard(index)
         return gradient if self._scale == 1 else gradient * self._scale
+
+    def admit_rows(self, gradient: RowGradient) -> None:
+        self._rows[gradient] = self._pass_weight
+
+    def weigh_rows(self, mean_weight: float) -> None:
+        """After the last pass: makes the ranks' plain mean the gradient of the global batch."""
+        for gradient, weight in self._rows.items():
+            gradient.scale = self._passes * weight / mean_weight if weight > 0 else 0
+
+    def discard_rows(self) -> None:
+        for gradient in self._rows:
+            gradient.scale = 0
 
     def end_pass(self) -> None:
         self._versions = {i: gradient._version for i, gradient in self._gradients().items()}

@@ -1,11 +1,12 @@
 """Groups gradients into flat buffers, each of which is one all-reduce."""
 
+import collections
 from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
 
-from gradkv import Client, Future
+from gradkv import Client, Compression, Future
 
 _FIRST_BUCKET_BYTES = 1 << 20  # Small, so that the network has work early in the backward pass.
 
@@ -15,15 +16,27 @@ def gradient_dtype(parameter: Tensor) -> torch.dtype:
 
 
 class Bucket:
-    """Holds copies, so that a failed round spoils no gradient and a round can be repeated."""
+    """Holds copies, so that a failed round spoils no gradient and a round can be repeated.
 
-    def __init__(self, kv: Client, name: str, parameters: Mapping[int, Tensor]) -> None:
+    It works on the current streams of its `devices`.
+    """
+
+    def __init__(
+        self,
+        kv: Client,
+        name: str,
+        parameters: Mapping[int, Tensor],
+        compression: Compression | None,
+    ) -> None:
         self.parameters = parameters
+        self.compression = compression
+        self.devices = {parameter.device for parameter in parameters.values()}
         self._kv = kv
         self._name = name
         (dtype,) = {gradient_dtype(parameter) for parameter in parameters.values()}
         sizes = [parameter.numel() for parameter in parameters.values()]
-        self._buffer: Tensor = kv.empty(sum(sizes) * (1 + dtype.is_complex), dtype.to_real())
+        count = sum(sizes) * (1 + dtype.is_complex)
+        self._buffer: Tensor = kv.empty(count, dtype.to_real(), _gpu_with_most(parameters))
         parts = self._buffer.view(dtype).split_with_sizes(sizes)
         self._slots = {
             index: part.view(parameter.shape)
@@ -31,13 +44,20 @@ class Bucket:
         }
 
     @torch.no_grad()
-    def send(self, weight: float) -> Future[Tensor]:
+    def send(self, weight: float, priority: int, *, exact: bool = False) -> Future[Tensor]:
         for index, parameter in self.parameters.items():
-            if parameter.grad is None:
+            if parameter.grad is None or not parameter.requires_grad:
                 self._slots[index].zero_()
             else:
                 self._slots[index].copy_(parameter.grad)
-        return self._kv.all_reduce_async(self._name, self._buffer, reduce="mean", weight=weight)
+        return self._kv.all_reduce_async(
+            self._name,
+            self._buffer,
+            reduce="mean",
+            weight=weight,
+            priority=priority,
+            compression=None if exact else self.compression,
+        )
 
     @torch.no_grad()
     def deliver(self, index: int) -> None:
@@ -48,8 +68,19 @@ class Bucket:
         parameter.grad.copy_(slot)
 
 
+def _gpu_with_most(parameters: Mapping[int, Tensor]) -> torch.device | None:
+    sizes: collections.Counter[torch.device] = collections.Counter()
+    for parameter in parameters.values():
+        if parameter.is_cuda:
+            sizes[parameter.device] += parameter.numel()
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
 def partition(parameters: Mapping[int, Tensor], cap: int) -> Iterator[dict[int, Tensor]]:
-    """Groups of one dtype and about `cap` bytes, last parameter first, as gradients come."""
+    """Groups of one dtype and about `cap` bytes, last parameter first, as gradients come.
+
+    Devices play no part, since the ranks need the same groups wherever each has its parameters.
+    """
     groups: dict[torch.dtype, dict[int, Tensor]] = {}
     sizes: dict[torch.dtype, int] = {}
     limit = min(cap, _FIRST_BUCKET_BYTES)
@@ -67,23 +98,29 @@ def partition(parameters: Mapping[int, Tensor], cap: int) -> Iterator[dict[int, 
 class Layout:
     """The buckets of all parameters that have been trainable, so that freezing makes none anew."""
 
-    def __init__(self, kv: Client, name: str, cap: int) -> None:
+    def __init__(self, kv: Client, name: str, cap: int, compression: Compression | None) -> None:
         self._kv = kv
         self._name = name
         self._cap = cap
-        self._forms: dict[int, tuple[int, torch.dtype, torch.Size]] = {}
+        self._compression = compression
+        self._forms: dict[int, tuple[int, torch.dtype, torch.Size, torch.device]] = {}
         self._buckets: list[Bucket] = []
 
     def buckets_for(self, parameters: list[Tensor]) -> list[Bucket]:
         """Those that hold a parameter which is trainable now."""
         known = {id(p) for bucket in self._buckets for p in bucket.parameters.values()}
         held = {i: p for i, p in enumerate(parameters) if p.requires_grad or id(p) in known}
-        forms = {i: (id(p), gradient_dtype(p), p.shape) for i, p in held.items()}
+        forms = {i: (id(p), gradient_dtype(p), p.shape, p.device) for i, p in held.items()}
         if forms != self._forms:
             self._forms, self._buckets = {}, []  # Frees the old memory first.
             self._buckets = [
-                Bucket(self._kv, f"{self._name}, bucket {number}", group)
+                Bucket(self._kv, self._name_of(number, group), group, self._compression)
                 for number, group in enumerate(partition(held, self._cap))
             ]
             self._forms = forms
         return [b for b in self._buckets if any(p.requires_grad for p in b.parameters.values())]
+
+    def _name_of(self, number: int, group: Mapping[int, Tensor]) -> str:
+        """A residual stays with its name, so other parameters must not come to have that name."""
+        name = f"{self._name}, bucket {number}"
+        return f"{name}, parameters {min(group)} to {max(group)}" if self._compression else name

@@ -8,13 +8,17 @@ from typing import Any, NoReturn, SupportsFloat
 import torch
 from torch import nn
 
-from gradkv import Client, InvalidArgumentError
+from gradkv import Client, Compression
 from gradkv._arguments import LARGEST, real_number, weight_of, whole_number
+from gradkv._rules import Codec
+from gradkv.torch._buckets import Layout
+from gradkv.torch._embedding import Embedding
 from gradkv.torch._forwards import Forward
 from gradkv.torch._names import next_name
 from gradkv.torch._nested import tensors_in
+from gradkv.torch._options import checked_compression
 from gradkv.torch._reducer import Reducer, sparse_refusal
-from gradkv.torch._replicas import check_alike, copy_from_rank_0
+from gradkv.torch._replicas import check_alike, copy_from_rank_0, require_shapes
 
 
 class DataParallel[M: nn.Module](nn.Module):
@@ -28,19 +32,31 @@ class DataParallel[M: nn.Module](nn.Module):
       kv: this worker's client.
       dim: the batch dimension of the first tensor among a forward call's arguments.
       bucket_cap_mb: gradients are sent in buckets of about this many MiB.
+      compression: how the buckets travel between hosts.
     """
 
-    def __init__(self, module: M, kv: Client, *, dim: int = 0, bucket_cap_mb: float = 25) -> None:
+    def __init__(
+        self,
+        module: M,
+        kv: Client,
+        *,
+        dim: int = 0,
+        bucket_cap_mb: float = 25,
+        compression: Codec | Compression | None = None,
+    ) -> None:
         super().__init__()
-        _refuse_unsupported(module)
+        require_shapes(module)
+        _refuse_sparse(module)
         self.module = module
         self.dim = whole_number("dim", dim)
         self.require_backward_grad_sync = True
         bucket_bytes = int(real_number("bucket_cap_mb", bucket_cap_mb, LARGEST) * 2**20)
+        compression = checked_compression(compression)
         self._kv = kv
         self._name = next_name(kv, "DataParallel")
-        self._reducer = Reducer(kv, self._name, bucket_bytes)
-        check_alike(kv, self._name, module, bucket_bytes)
+        self._reducer = Reducer(kv, self._name, Layout(kv, self._name, bucket_bytes, compression))
+        options = {"buckets": f"{bucket_bytes} bytes", "compression": compression}
+        check_alike(kv, self._name, module, options)
         state = itertools.chain(module.parameters(), module.buffers())
         copy_from_rank_0(kv, f"{self._name}, start", state)
 
@@ -80,6 +96,7 @@ class DataParallel[M: nn.Module](nn.Module):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _prepare(self, inputs: object) -> Forward:
         self._reducer.watch(dict(self.module.named_parameters()))
+        self._reducer.watch_embeddings(m for m in self.module.modules() if isinstance(m, Embedding))
         sizes = (tensor.size(self.dim) for tensor in tensors_in(inputs) if tensor.ndim > self.dim)
         return Forward(next(sizes, None), self.require_backward_grad_sync)
 
@@ -88,12 +105,7 @@ class DataParallel[M: nn.Module](nn.Module):
         return self._reducer.follow(call, output)
 
 
-def _refuse_unsupported(module: nn.Module) -> None:
-    if not isinstance(module, nn.Module):
-        raise InvalidArgumentError(f"module must be a torch.nn.Module, not {type(module).__name__}")
-    for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
-        if nn.parameter.is_lazy(tensor):
-            raise InvalidArgumentError(f'"{name}" has no shape yet: run the model once first')
+def _refuse_sparse(module: nn.Module) -> None:
     for name, part in module.named_modules():
         embeds = isinstance(part, nn.Embedding | nn.EmbeddingBag)
         if embeds and part.sparse and part.weight.requires_grad:

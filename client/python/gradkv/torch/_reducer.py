@@ -3,7 +3,7 @@
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -14,9 +14,11 @@ from torch.utils.hooks import RemovableHandle
 from gradkv import Client, Error, FailedPreconditionError, InvalidArgumentError
 from gradkv.torch._accumulation import Accumulation
 from gradkv.torch._buckets import Layout
+from gradkv.torch._embedding import Embedding, RowGradient
 from gradkv.torch._engine import Epilogue
 from gradkv.torch._forwards import Forward, Forwards
 from gradkv.torch._reduction import Reduction
+from gradkv.torch._streams import StreamOrder
 
 
 def sparse_refusal(name: str) -> Error:
@@ -26,13 +28,16 @@ def sparse_refusal(name: str) -> Error:
 
 
 class Reducer:
-    def __init__(self, kv: Client, name: str, bucket_bytes: int) -> None:
+    def __init__(self, kv: Client, name: str, layout: Layout) -> None:
         self.given_weight: float | None = None  # For the next backward pass.
         self._kv = kv
         self._name = name
-        self._layout = Layout(kv, name, bucket_bytes)
+        self._layout = layout
         self._forwards = Forwards()
         self._lock = threading.RLock()  # Autograd runs each device's hooks on a thread of its own.
+        self._streams = StreamOrder()
+        self._devices: set[torch.device] = set()
+        self._embeddings: list[Embedding] = []
         self._names: list[str] = []
         self._parameters: list[Tensor] = []
         self._nodes: list[Node] = []  # That add to each `grad`. They live only while held.
@@ -55,6 +60,8 @@ class Reducer:
             return
         self._signature = signature
         self._names, self._parameters[:] = list(parameters), parameters.values()
+        self._devices = {p.device for p in self._parameters}
+        self._streams.continue_on(self._devices)
         while self._hooks:
             self._hooks.pop().remove()
         # An earlier call's graph may still lead to a parameter that is frozen for the moment.
@@ -68,9 +75,14 @@ class Reducer:
                     node.register_hook(self._as_hook(Reducer._after_adding, index)),
                 ]
 
+    def watch_embeddings(self, embeddings: Iterable[Embedding]) -> None:
+        self._embeddings = [embedding for embedding in embeddings if embedding._trains]
+        for embedding in self._embeddings:
+            embedding._weigh = self._as_hook(Reducer._admit_rows)
+
     def follow(self, call: Forward, output: Any) -> Any:
         """Returns the call's output, such that a backward pass through it begins a pass here."""
-        if not any(parameter.requires_grad for parameter in self._parameters):
+        if not (self._embeddings or any(p.requires_grad for p in self._parameters)):
             return output
         return self._forwards.mark(call, output, self._as_hook(Reducer._in_pass))
 
@@ -99,7 +111,12 @@ class Reducer:
             return None
         if gradient.layout != torch.strided:
             raise sparse_refusal(self._names[index])
+        self._streams.continue_on([gradient.device])
         return (self._accumulation.admit(index, gradient),)
+
+    def _admit_rows(self, gradient: RowGradient) -> None:
+        if self._in_pass():
+            self._accumulation.admit_rows(gradient)
 
     def _after_adding(self, index: int, *_: object) -> None:
         if self._reduction is not None and self._epilogue is not None and self._epilogue.pending:
@@ -124,6 +141,10 @@ class Reducer:
                 "had been sent, so this rank is out of step with the others"
             )
         self._reduction = self._epilogue = None
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._accumulation.discard_rows()
         self._accumulation = Accumulation(self._parameters)
 
     def _take_weight(self, calls: set[Forward]) -> float:
@@ -138,23 +159,27 @@ class Reducer:
         return sum(call.samples or 0 for call in calls)
 
     def _begin(self, weight: float, sync: bool) -> None:
+        self._streams.continue_on(self._devices)
         if self._accumulation.was_discarded():
-            self._accumulation = Accumulation(self._parameters)
+            self._start_over()
         if sync:
             buckets = self._layout.buckets_for(self._parameters)
             self._reduction = Reduction(
-                self._kv, self._name, buckets, self._accumulation, self._expected
+                self._kv, self._name, buckets, self._accumulation, self._expected, self._streams
             )
         self._accumulation.begin_pass(weight, last=sync)
+        for embedding in self._embeddings:
+            embedding._is_weighted = True
         self._epilogue = Epilogue(self._end())
 
     def _end(self) -> Iterator[None]:
         self._forwards.end_backward()
+        self._streams.continue_on(self._devices)
         if self._reduction is None:
             self._accumulation.end_pass()
         else:
             try:
-                yield from self._reduction.finish()
+                yield from self._reduction.finish(bool(self._embeddings))
             except Error as error:
                 self._remember(error)
                 raise

@@ -1,6 +1,7 @@
 """One backward pass's exchange of gradients with the other ranks."""
 
 import collections
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -9,6 +10,8 @@ from torch import Tensor
 from gradkv import Client, Future
 from gradkv.torch._accumulation import Accumulation
 from gradkv.torch._buckets import Bucket
+from gradkv.torch._options import AHEAD_OF_BUCKETS
+from gradkv.torch._streams import StreamOrder
 
 
 class Reduction:
@@ -16,6 +19,9 @@ class Reduction:
 
     Reentrant checkpoints add to a shared parameter's gradient once each. A bucket waits for as many
     additions as `expected` says, and if another follows on any rank, all send it again.
+
+    A backward pass ends where the forward pass begins, so the later a bucket got its last gradient,
+    the higher is its priority.
     """
 
     def __init__(
@@ -25,12 +31,16 @@ class Reduction:
         buckets: list[Bucket],
         accumulation: Accumulation,
         expected: Mapping[int, int],
+        streams: StreamOrder,
     ) -> None:
         self.additions: collections.Counter[int] = collections.Counter()
         self._kv = kv
         self._name = name
         self._accumulation = accumulation
         self._expected = expected
+        self._streams = streams
+        self._arrivals = itertools.count(1)
+        self._priorities: dict[Bucket, int] = {}
         self._bucket_of = {
             index: bucket
             for bucket in buckets
@@ -48,26 +58,38 @@ class Reduction:
     def gradient_added(self, index: int) -> None:
         if (bucket := self._bucket_of.get(index)) is None:
             return
+        self._streams.continue_on([bucket.parameters[index].device])
         self.additions[index] += 1
+        self._priorities[bucket] = next(self._arrivals)
+        # Sending again costs a compressed bucket its residuals, so that one makes no guess.
+        expected = self._expected.get(index, None if bucket.compression else 1)
         if bucket in self._rounds:
             self._late.add(index)
-        elif self.additions[index] == self._expected.get(index, 1):
+        elif self.additions[index] == expected:
             self._missing[bucket] -= 1
             if self._missing[bucket] == 0:
                 self._send(bucket)
 
-    def finish(self) -> Iterator[None]:
+    def finish(self, has_embeddings: bool) -> Iterator[None]:
         """Yields between sending and waiting, since ranks may finish two models in either order."""
         for bucket in self._missing:
             if bucket not in self._rounds:
                 self._send(bucket)
-        poll = self._kv.all_reduce_async(f"{self._name}, end of backward", self._votes())
+        poll = self._add_up("end of backward", self._votes())
+        weights = self._add_up("weight", self._accumulation.weight) if has_embeddings else None
         yield
         votes = dict(zip(self._bucket_of, poll.result().tolist(), strict=True))
         for bucket in {self._bucket_of[index] for index, (*_, late) in votes.items() if late}:
             self._rounds[bucket].result()
-            self._send(bucket)
+            self._send(bucket, exact=True)  # Or what the first round left out would count twice.
         yield
+        if weights is not None:
+            self._accumulation.weigh_rows(weights.result() / weights.total_weight())
+        self._deliver(votes)
+
+    def _deliver(self, votes: Mapping[int, list[int]]) -> None:
+        for bucket in self._rounds:
+            self._streams.continue_on(bucket.devices)
         for index, (contributed, reached, _) in votes.items():
             bucket = self._bucket_of[index]
             # If no rank had a sample, the gradients are those of an empty batch.
@@ -79,8 +101,13 @@ class Reduction:
             elif reached and bucket.parameters[index].grad is None:
                 bucket.deliver(index)
 
-    def _send(self, bucket: Bucket) -> None:
-        self._rounds[bucket] = bucket.send(self._accumulation.weight)
+    def _send(self, bucket: Bucket, *, exact: bool = False) -> None:
+        self._streams.continue_on(bucket.devices)
+        priority = self._priorities.get(bucket, 0)
+        self._rounds[bucket] = bucket.send(self._accumulation.weight, priority, exact=exact)
+
+    def _add_up[T](self, what: str, x: T) -> Future[T]:
+        return self._kv.all_reduce_async(f"{self._name}, {what}", x, priority=AHEAD_OF_BUCKETS)
 
     def _votes(self) -> np.ndarray:
         rows = [

@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,17 @@ _GROUP_BYTES = 64 << 20  # Bounds the memory that a broadcast takes.
 type _Outline = list[tuple[str, str]]  # Each part's name, and what all ranks must agree on.
 
 
-def check_alike(kv: Client, name: str, module: nn.Module, bucket_bytes: int) -> None:
+def require_shapes(module: nn.Module) -> None:
+    if not isinstance(module, nn.Module):
+        raise InvalidArgumentError(f"module must be a torch.nn.Module, not {type(module).__name__}")
+    for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
+        if nn.parameter.is_lazy(tensor):
+            raise InvalidArgumentError(f'"{name}" has no shape yet: run the model once first')
+
+
+def check_alike(kv: Client, name: str, module: nn.Module, options: Mapping[str, object]) -> None:
     """Raises the same error on every rank."""
-    parts = kv.gather(_pack(_outline(module, bucket_bytes)), name=f"{name}, outlines")
+    parts = kv.gather(_pack(_outline(module, options)), name=f"{name}, outlines")
     outlines = [_unpack(part) for part in parts]
     found = (d for rank, o in enumerate(outlines) for d in _differences(outlines[0], o, rank))
     if difference := _unpack(kv.broadcast(_pack(next(found, "")), name=f"{name}, verdict")):
@@ -37,7 +45,7 @@ def copy_from_rank_0(kv: Client, name: str, tensors: Iterable[Tensor]) -> None:
                 tensor.copy_(value)
 
 
-def _outline(module: nn.Module, bucket_bytes: int) -> _Outline:
+def _outline(module: nn.Module, options: Mapping[str, object]) -> _Outline:
     def form(tensor: Tensor) -> str:
         return f"{tensor.dtype}{list(tensor.shape)}".removeprefix("torch.")
 
@@ -47,7 +55,7 @@ def _outline(module: nn.Module, bucket_bytes: int) -> _Outline:
         return f"{gradient_dtype(parameter)} gradient".removeprefix("torch.")
 
     return [
-        ("buckets", f"{bucket_bytes} bytes"),
+        *((option, str(value)) for option, value in options.items()),
         *((f'parameter "{n}"', f"{form(p)}, {role(p)}") for n, p in module.named_parameters()),
         *((f'buffer "{n}"', form(buffer)) for n, buffer in module.named_buffers()),
     ]

@@ -51,6 +51,7 @@ class BatchSampler(Sampler[list[int]]):
 
     A loop runs to the end of the epoch, and the next loop is the next epoch. After a loop that was
     left before its last batch, the next starts where that one did. All ranks loop alike.
+    `kv.save` takes its `state_dict()`, and `kv.load` restores that.
 
     Args:
       dataset: or its length. With `root`, the other ranks may give None.
@@ -72,6 +73,7 @@ class BatchSampler(Sampler[list[int]]):
         self._batches = kv.batches(name or next_name(kv, "BatchSampler"), size=size, **options)
         self._batches.report_pace(0, 0)
         self._settle()
+        self._batches._hand_to(self)
 
     @property
     def epoch(self) -> int:
@@ -155,8 +157,8 @@ class BatchSampler(Sampler[list[int]]):
                 yield data
                 if self._loop is not loop:
                     raise FailedPreconditionError(
-                        "set_epoch, load_state_dict or another loop has moved the sampler "
-                        "since this loop began"
+                        "set_epoch, load_state_dict, kv.load or another loop has moved the "
+                        "sampler since this loop began"
                     )
                 before, start = start, self._busy_seconds()
                 self._batches.report_pace(len(batch.indices), max(start - before, 0))
