@@ -112,10 +112,15 @@ def test_a_layer_in_several_checkpoints_is_not_counted_twice(join, repeats):
         return x
 
     module, (x,) = Custom(forward), rows(3)
-    model = wrap(module, *join(1), compression=A_QUARTER)
+    (kv,) = join(1)
+    model, calls = wrap(module, kv, compression=A_QUARTER), record(kv, "all_reduce_async")
     counts = itertools.chain(repeats[:1], itertools.repeat(repeats[1]))
     total = sum(scaled_backward(model, x, factor)[2] for factor in (0, 1, 0, 0, 0, 0))
     assert_close(total, scaled_backward(module, x, 1)[2], rtol=1e-6, atol=0)
+    exact = [
+        name for (name, _), options in calls if "bucket" in name and not options["compression"]
+    ]
+    assert len(exact) == (0 if repeats[0] == repeats[1] else 2)
 
 
 def test_a_gradient_that_is_not_finite_shows_on_every_rank_and_only_once(run):
