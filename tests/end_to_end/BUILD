@@ -60,6 +60,22 @@ cc_test(
 )
 
 cc_test(
+    name = "store_test",
+    srcs = [
+        "async_test.cc",
+        "checkpoints_test.cc",
+        "compression_test.cc",
+        "mxnet_test.cc",
+        "optimizers_test.cc",
+        "snapshots_test.cc",
+        "tables_test.cc",
+    ],
+    copts = QUICK,
+    data = ["//examples/topologies:four_gpus.txt"],
+    deps = [":cluster"],
+)
+
+cc_test(
     name = "lifetime_test",
     srcs = [
         "jobs_test.cc",
@@ -82,4 +98,20 @@ cc_binary(
     ],
     copts = QUICK,
     deps = ["//client"],
+)
+
+cc_test(
+    name = "gpu_test",
+    srcs = ["gpu_test.cc"],
+    copts = QUICK,
+    data = [
+        "//tests/device:gradkv_on_doubles",
+        "//tests/doubles:libraries",
+    ],
+    env = {"LD_LIBRARY_PATH": "tests/doubles"},
+    deps = [
+        ":cluster",
+        "//tests/doubles:simulated_gpu",
+        "@deps//:cuda_header",
+    ],
 )

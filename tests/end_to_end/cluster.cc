@@ -70,7 +70,7 @@ Cluster::~Cluster() {
 }
 
 void Cluster::Start(int host) {
-  Words command = {kGradkv, "serve", "--token-file", Path("token")};
+  Words command = {options_.program, "serve", "--token-file", Path("token")};
   command.insert(command.end(), options_.flags.begin(), options_.flags.end());
   if (std::cmp_less(host, options_.own_flags.size())) {
     command.insert(command.end(), options_.own_flags[host].begin(), options_.own_flags[host].end());

@@ -28,6 +28,7 @@ struct ClusterOptions {
   Words flags;
   std::vector<Words> own_flags;  // For the first daemons.
   bool started = true;
+  std::string program = kGradkv;
 };
 
 // Real daemons on loopback, behind a token. Daemon 0 is the coordinator. If the test has failed,

@@ -11,37 +11,6 @@
 namespace gradkv {
 namespace {
 
-// MXNet's check of its store: each update adds twice the sum of the pushes.
-void CheckLikeMxnet(Client& kv) {
-  const int world = kv.world_size();
-  for (const Shape& shape : {Shape{2, 3}, Shape{1200, 1200}}) {
-    const TensorSpec spec{DType::kFloat32, shape};
-    ASSERT_OK(kv.Init(shape[0], Filled(spec, 1), {.optimizer = Sgd{.lr = 2}}));
-    const Tensor gradient = Filled(spec, -(kv.rank() + 1));
-    for (int round = 1; round <= 3; ++round) {
-      kv.Push(shape[0], gradient);
-      const Tensor value = kv.Pull(shape[0]).Wait().value();
-      EXPECT_EQ(value.spec().shape, shape);
-      EXPECT_TRUE(AllEqual(value, 1 + round * world * (world + 1)));
-    }
-  }
-}
-
-TEST(Numbers, MxnetsCheckPassesOnOneToFourHosts) {
-  const Cluster cluster({.daemons = 4});
-  for (const std::vector<int>& hosts :
-       {std::vector{1, 1}, {0, 1, 0}, {2, 0, 1, 2}, {3, 2, 1, 0, 2}}) {
-    cluster.Run({.hosts = hosts}, CheckLikeMxnet);
-  }
-}
-
-TEST(Numbers, MxnetsCheckPassesThroughTrees) {
-  const Cluster cluster(
-      {.daemons = 2, .flags = {"--topology", "examples/topologies/four_gpus.txt"}});
-  EXPECT_NE(cluster.Status(0).local_reduce().find("trees"), std::string::npos);
-  cluster.Run({.hosts = {0, 1, 0, 1, 0, 1, 0}}, CheckLikeMxnet);
-}
-
 // Runs `work` with three ranks on one host, on two, and on three.
 void OnEachLayout(const std::function<void(Client&)>& work) {
   const Cluster cluster({.daemons = 3});
