@@ -105,7 +105,7 @@ absl::StatusOr<Folder> Folder::Descend(const fs::path& path, IfMissing if_missin
     if (name.empty() || name == ".") continue;
     fs::path next = folder.path_ / name;
     if (if_missing == IfMissing::kMake) {
-      const absl::Status made = folder.MakeFolder(name);
+      absl::Status made = folder.MakeFolder(name);
       if (!made.ok() && !absl::IsAlreadyExists(made)) return made;
     }
     FileDescriptor fd(openat(folder.fd_.get(), name.c_str(), kFolderFlags | O_NOFOLLOW));
