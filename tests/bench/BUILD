@@ -5,8 +5,10 @@ sh_binary(
     data = glob(["*.py"]) + [
         ":one_host",
         ":plan",
+        ":worker",
         "//cli:gradkv",
         "//client/python",
+        "//examples/digits:digits.txt",
         "//tests/cli:program.py",
         "//tools:netlab",
         "@deps//:bin/python",
@@ -30,6 +32,24 @@ cc_binary(
     deps = [
         "//tests/topology:machines",
         "//topology/plan",
+        "@deps//:absl",
+    ],
+)
+
+cc_binary(
+    name = "worker",
+    srcs = [
+        "accuracy.cc",
+        "compression.cc",
+        "priority.cc",
+        "tables.cc",
+        "worker.cc",
+        "worker.h",
+    ],
+    deps = [
+        "//cli:bench_parts",
+        "//client",
+        "//examples/digits:model",
         "@deps//:absl",
     ],
 )

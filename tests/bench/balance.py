@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import gradkv.torch
-from tests.bench.bench import spread
+from tests.bench.figures import ratios_of, spread, verdict
 from tests.cli.program import GRADKV
 
 SECONDS_PER_SAMPLE = [0.001, 0.002, 0.004]  # Each rank sleeps for this long.
@@ -50,12 +50,10 @@ def rate_together(kv, model, data, warmup, steps, **options):
 
 def report(name, turns, limits, target=None):
     rates, sizes = zip(*turns, strict=True)
-    ratios = [rate / limit for rate, limit in zip(rates, limits, strict=True)]
-    verdict = ""
-    if target:
-        verdict = f", target {target}: {'met' if statistics.median(ratios) >= target else 'MISSED'}"
+    ratios = ratios_of(rates, limits)
+    outcome = verdict(target, statistics.median(ratios) >= target) if target else ""
     print(f"  {name:22}{spread(rates, ' samples/s', 0)}, last split {sizes[-1]}")
-    print(f"  {'  of the sum':22}{spread(ratios, '', 2)}{verdict}")
+    print(f"  {'  of the sum':22}{spread(ratios, '', 2)}{outcome}")
 
 
 def worker():
@@ -75,12 +73,12 @@ def worker():
 
 
 def main():
-    print(f"\n3 workers at 1, 2 and 4 ms per sample, global batch {GLOBAL_BATCH}", flush=True)
-    command = [sys.executable, "-m", "tests.bench.balance", "worker"]
+    print(f"\n3 workers at 1, 2 and 4 ms per sample, global batch {GLOBAL_BATCH}")
+    command = [sys.executable, "-m", "tests.bench.balance"]
     launch = [GRADKV, "launch", "--hosts", "3", "--workers", "1", "--", *command]
     output = subprocess.run(launch, stdout=subprocess.PIPE, text=True, check=True).stdout
     print(output.replace("[rank 0] ", ""), end="")
 
 
 if __name__ == "__main__":
-    worker() if sys.argv[1:] == ["worker"] else main()
+    worker()

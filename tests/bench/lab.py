@@ -1,17 +1,19 @@
-"""A cluster of daemons in tools/netlab, each host behind a link of a set speed."""
+"""Clusters of daemons, on loopback or in tools/netlab, and the workers that run on them."""
 
 import contextlib
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import uuid
 from typing import NamedTuple
 
-from tests.cli.program import GRADKV, PATIENCE, Daemon
+from tests.cli.program import GRADKV, Daemon
 
 NETLAB = "tools/netlab"
 FIRST_HOST = "10.77.0.1"
+PATIENCE = 600  # Seconds.
 
 
 class Host(NamedTuple):
@@ -37,14 +39,68 @@ def run_together(commands):
         return outputs
 
 
-class Lab:
-    """Everything that it makes is torn down with `stack`."""
+def run_job(daemons, workers, words):
+    """Runs `workers[i]` workers on `daemons[i]`, and returns what each rank printed."""
+    places = [
+        {"GRADKV_ADDRESS": daemon.address, "LOCAL_RANK": str(local_rank)}
+        for daemon, count in zip(daemons, workers, strict=True)
+        for local_rank in range(count)
+    ]
+    return run_together(
+        (words, place | {"RANK": str(rank), "WORLD_SIZE": str(len(places))})
+        for rank, place in enumerate(places)
+    )
 
-    def __init__(self, stack, folder, hosts):
+
+def measure(daemons, workers, *arguments):
+    """Runs a job of tests/bench/worker. Returns each label's figures, the most of any rank."""
+    outputs = run_job(daemons, workers, ["tests/bench/worker", *arguments])
+    figures = {}
+    for lines in zip(*map(str.splitlines, outputs), strict=True):
+        labels, values = zip(*(line.split("\t") for line in lines), strict=True)
+        figures.setdefault(labels[0], []).append(max(map(float, values)))
+    return figures
+
+
+def start_daemon(stack, *flags, wrapper=()):
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir="/tmp"))
+    daemon = Daemon(f"{folder}/daemon.sock", *flags, wrapper=wrapper)
+    stack.callback(daemon.kill)
+    return daemon
+
+
+@contextlib.contextmanager
+def loopback_daemons(count):
+    with contextlib.ExitStack() as stack:
+        flags = ("--listen", "127.0.0.1:0", "--insecure")
+        daemons = [start_daemon(stack, *flags)]
+        flags += ("--coordinator", daemons[0].status()["self"]["address"])
+        daemons += [start_daemon(stack, *flags) for _ in range(count - 1)]
+        daemons[0].await_daemons(count)
+        yield daemons
+
+
+@contextlib.contextmanager
+def shaped_lab(hosts):
+    """Gives a Lab, or says why there can be none and gives None."""
+    with contextlib.ExitStack() as stack:
+        try:
+            lab = Lab(stack, hosts)
+        except NoLab as why:
+            print(f"  skipped: {why}")
+            lab = None
+        yield lab
+
+
+class Lab:
+    """Each host is behind a link of a set speed. All of it is torn down with `stack`."""
+
+    def __init__(self, stack, hosts):
         if os.geteuid() != 0:
             raise NoLab("needs root")
         self.name = f"gradkv-{uuid.uuid4().hex[:8]}"
         self.hosts = hosts
+        self.workers = [host.workers for host in hosts]
         stack.callback(subprocess.run, [NETLAB, "down", self.name])
         rates = [f"{host.mbit}mbit" for host in hosts]
         up = subprocess.run([NETLAB, "up", self.name, *rates], capture_output=True, text=True)
@@ -53,9 +109,7 @@ class Lab:
         self.daemons = []
         for index, rate in enumerate(rates):
             flags = ("--coordinator", f"{FIRST_HOST}:7000", "--insecure", "--nic-speed", rate)
-            socket = f"{folder}/{self.name}-{index}.sock"
-            self.daemons.append(Daemon(socket, *flags, wrapper=self.on_host(index)))
-            stack.callback(self.daemons[-1].kill)
+            self.daemons.append(start_daemon(stack, *flags, wrapper=self.on_host(index)))
         self.daemons[0].await_daemons(len(hosts))
 
     def on_host(self, index):
@@ -64,16 +118,7 @@ class Lab:
     def time_all_reduce(self, size):
         sizes = ("--min-size", size, "--max-size", size)
         bench = [GRADKV, "bench", *sizes, "--warmup", 1, "--iterations", 1, "--format", "json"]
-        world_size = sum(host.workers for host in self.hosts)
-        places = [
-            {"GRADKV_ADDRESS": daemon.address, "LOCAL_RANK": str(local_rank)}
-            for daemon, host in zip(self.daemons, self.hosts, strict=True)
-            for local_rank in range(host.workers)
-        ]
-        outputs = run_together(
-            (bench, place | {"RANK": str(rank), "WORLD_SIZE": str(world_size)})
-            for rank, place in enumerate(places)
-        )
+        outputs = run_job(self.daemons, self.workers, bench)
         return json.loads(outputs[0])["results"][0]["time_us"] / 1e6
 
     def time_bare_tcp(self, size):

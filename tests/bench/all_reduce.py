@@ -1,13 +1,9 @@
 """Measures all-reduce against what the memory and the links allow, in turns within one run."""
 
-import contextlib
-import signal
 import statistics
-import sys
-import tempfile
 
-from tests.bench.lab import Host, Lab, NoLab, run_together
-from tests.cli.program import Daemon
+from tests.bench.figures import milliseconds, ratios_of, spread, verdict
+from tests.bench.lab import Host, loopback_daemons, run_together, shaped_lab
 
 SIZE = 16 << 20
 TURNS = 7
@@ -48,41 +44,27 @@ def nominal_bound(hosts):
     return high
 
 
-def spread(values, unit, digits):
-    low, median, high = (f"{f(values):.{digits}f}" for f in (min, statistics.median, max))
-    return f"{median}{unit} ({low} to {high})"
-
-
 def report(turns, limit, target):
     """`turns` has gradkv's seconds and those of its limit."""
-    ours, limits = ([1e3 * seconds for seconds in column] for column in zip(*turns, strict=True))
-    ratios = [a / b for a, b in turns]
-    verdict = ""
-    if target:
-        verdict = f", target {target}: {'met' if statistics.median(ratios) <= target else 'MISSED'}"
-    print(f"  {'gradkv':22}{spread(ours, ' ms', 1)}")
-    print(f"  {limit:22}{spread(limits, ' ms', 1)}")
-    print(f"  {'ratio':22}{spread(ratios, '', 2)}{verdict}")
+    ours, limits = zip(*turns, strict=True)
+    ratios = ratios_of(ours, limits)
+    outcome = verdict(target, statistics.median(ratios) <= target) if target else ""
+    print(f"  {'gradkv':22}{milliseconds(ours)}")
+    print(f"  {limit:22}{milliseconds(limits)}")
+    print(f"  {'ratio':22}{spread(ratios, '', 2)}{outcome}")
 
 
-def one_host(stack, folder):
+def one_host():
     print("\n1 host x 4 workers, 64 MiB in Empty() buffers")
-    daemon = Daemon(f"{folder}/one.sock")
-    stack.callback(daemon.kill)
-    (output,) = run_together([(["tests/bench/one_host"], {"GRADKV_ADDRESS": daemon.address})])
+    with loopback_daemons(1) as (daemon,):
+        (output,) = run_together([(["tests/bench/one_host"], {"GRADKV_ADDRESS": daemon.address})])
     report([tuple(map(float, line.split())) for line in output.splitlines()], "two-thread loop", 2)
 
 
-def cluster(stack, folder, name, hosts, target):
-    print(f"\n{name}, {SIZE >> 20} MiB, links of {hosts[0].mbit} Mbit/s")
-    try:
-        lab = Lab(stack, folder, hosts)
-    except NoLab as why:
-        print(f"  skipped: {why}")
-        return
+def cluster(lab, target):
     # Headers and the link's shaping stretch the bound as they stretch a bare transfer.
-    bound = nominal_bound(hosts)
-    transfers = bound / wire_seconds(hosts[0].mbit)
+    bound = nominal_bound(lab.hosts)
+    transfers = bound / wire_seconds(lab.hosts[0].mbit)
     turns = [(lab.time_all_reduce(SIZE), transfers * lab.time_bare_tcp(SIZE)) for _ in range(TURNS)]
     report(turns, f"{transfers:.2g} x bare TCP", target)
     ratio = statistics.median(ours for ours, _ in turns) / bound
@@ -90,18 +72,10 @@ def cluster(stack, folder, name, hosts, target):
 
 
 def main():
-    sys.stdout.reconfigure(line_buffering=True)
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT:
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
-    print(*run_together([(["tests/bench/plan"], {})]))
-    print("float32 all-reduce: median (least to most) over the turns")
-    with tempfile.TemporaryDirectory(prefix="bench-", dir="/tmp") as folder:
-        with contextlib.ExitStack() as stack:
-            one_host(stack, folder)
-        for row in CLUSTERS:
-            with contextlib.ExitStack() as stack:
-                cluster(stack, folder, *row)
-
-
-if __name__ == "__main__":
-    main()
+    print("\nfloat32 all-reduce: median (least to most) over the turns")
+    one_host()
+    for name, hosts, target in CLUSTERS:
+        print(f"\n{name}, {SIZE >> 20} MiB, links of {hosts[0].mbit} Mbit/s")
+        with shaped_lab(hosts) as lab:
+            if lab:
+                cluster(lab, target)

@@ -1,0 +1,38 @@
+"""Measures a large table's memory, and how fast its rows are pushed and pulled."""
+
+import re
+from pathlib import Path
+
+from tests.bench.figures import verdict
+from tests.bench.lab import loopback_daemons, measure
+
+ROWS = 10_000_000
+WIDTH = 32
+RAW_BYTES = ROWS * WIDTH * 4  # The values alone, without their ids.
+TARGET = 1.3
+
+
+def peak_resident_bytes(daemon):
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
+
+
+def table(mode):
+    print(f"\n{mode} table: 2 hosts x 1 worker on loopback, {ROWS:,} rows of {WIDTH} float32, Sgd")
+    with loopback_daemons(2) as daemons:
+        seconds = measure(daemons, [1, 1], "tables", mode, ROWS, WIDTH)
+        peaks = list(map(peak_resident_bytes, daemons))
+    (dense,) = seconds.pop("dense")
+    for name, (total,) in seconds.items():
+        rate = f"{ROWS / total / 1e6:.2f} million rows/s"
+        print(f"  {name:22}{rate}, {total / dense:.2f} times a dense push_pull of as many bytes")
+    ratio = sum(peaks) / RAW_BYTES
+    assert ratio > 1, "the rows are not in these daemons"
+    shares = " + ".join(f"{peak / 1e6:.0f}" for peak in peaks)
+    print(f"  {'peak resident memory':22}{shares} MB, for {RAW_BYTES / 1e6:.0f} MB of values")
+    print(f"  {'  ratio':22}{ratio:.2f}{verdict(TARGET, ratio < TARGET)}")
+
+
+def main():
+    table("sync")
+    table("async")
