@@ -58,6 +58,14 @@ cc_binary(
     deps = [":simulated_gpu"],
 )
 
+# Not among `libraries`, since a daemon must also work without it.
+cc_binary(
+    name = "libnvidia-ml.so.1",
+    srcs = ["nvml.cc"],
+    linkshared = True,
+    deps = [":simulated_gpu"],
+)
+
 # For a test's `data`, with LD_LIBRARY_PATH=tests/doubles.
 filegroup(
     name = "libraries",

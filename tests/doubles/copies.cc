@@ -2,7 +2,7 @@
 
 #include <cstring>
 #include <memory>
-#include <vector>
+#include <utility>
 
 #include "tests/doubles/memory.h"
 #include "tests/doubles/streams.h"
@@ -44,31 +44,10 @@ CUresult CopyAsync(void* to, const void* from, size_t bytes, Direction direction
   const std::shared_ptr<Stream> queue = Stream::Find(stream);
   if (bytes == 0) return queue->gpu().failure;
   Transfer transfer = Prepare(queue->gpu(), to, from, bytes, direction);
-  if (transfer.to.extent == nullptr || transfer.from.extent == nullptr) {
-    Require(pageable == Pageable::kAllowed, "an asynchronous copy needs pinned host memory");
-    Add(&Counters::pageable_copies, 1);
-  }
+  Require(pageable == Pageable::kAllowed || (transfer.to.extent && transfer.from.extent),
+          "an asynchronous copy needs pinned host memory");
   queue->QueueWork(std::move(transfer));
   return queue->gpu().failure;
-}
-
-CUresult Copy(void* to, const void* from, size_t bytes, Direction direction) {
-  Gpu& gpu = CurrentGpu();
-  if (bytes == 0) return gpu.failure;
-  const std::shared_ptr<Stream> queue = Stream::Find(CU_STREAM_LEGACY);
-  Transfer transfer = Prepare(gpu, to, from, bytes, direction);
-  if (transfer.to.on_device() && transfer.from.extent == nullptr) {
-    queue->Queue([] {}).Await();
-    queue->QueueWork([to = std::move(transfer.to),
-                      staged = std::vector(transfer.from.data, transfer.from.data + bytes)] {
-      std::memcpy(to.data, staged.data(), staged.size());
-    });
-  } else {
-    const bool waits = !transfer.to.on_device() || !transfer.from.on_device();
-    const Stream::Point end = queue->QueueWork(std::move(transfer));
-    if (waits) end.Await();
-  }
-  return gpu.failure;
 }
 
 CUresult FillAsync(void* to, unsigned char value, size_t bytes, CUstream stream) {

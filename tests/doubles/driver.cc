@@ -252,11 +252,6 @@ CUresult cuStreamDestroy(CUstream stream) {
   return OnStream(stream, [&](Stream&) { Stream::Destroy(stream); });
 }
 
-CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
-  *context = &Stream::Find(stream)->gpu();
-  return CUDA_SUCCESS;
-}
-
 CUresult cuStreamSynchronize(CUstream stream) {
   return OnStream(stream, [](Stream& found) { found.Queue([] {}).Await(); });
 }

@@ -125,12 +125,17 @@ Counters Count() {
 int64_t gradkv_double_count(const char* name) {
   const gradkv::doubles::Counters now = gradkv::doubles::Count();
   const std::map<std::string_view, int64_t> by_name = {
-      {"contexts", now.contexts},           {"launches", now.launches},
-      {"collectives", now.collectives},     {"aborts", now.aborts},
-      {"device_copies", now.device_copies}, {"pageable_copies", now.pageable_copies},
-      {"bytes_to_host", now.bytes_to_host}, {"bytes_to_device", now.bytes_to_device},
-      {"bytes_to_peer", now.bytes_to_peer}, {"device_bytes", now.device_bytes},
-      {"pinned_bytes", now.pinned_bytes},   {"open_handles", now.open_handles},
+      {"contexts", now.contexts},
+      {"launches", now.launches},
+      {"collectives", now.collectives},
+      {"aborts", now.aborts},
+      {"device_copies", now.device_copies},
+      {"bytes_to_host", now.bytes_to_host},
+      {"bytes_to_device", now.bytes_to_device},
+      {"bytes_to_peer", now.bytes_to_peer},
+      {"device_bytes", now.device_bytes},
+      {"pinned_bytes", now.pinned_bytes},
+      {"open_handles", now.open_handles},
   };
   return by_name.at(name);
 }

@@ -62,16 +62,6 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   });
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
-  cudaDeviceProp properties = {};
-  const cudaError_t error = cudaGetDeviceProperties(&properties, device);
-  const bool major = attribute == cudaDevAttrComputeCapabilityMajor;
-  Require(major || attribute == cudaDevAttrComputeCapabilityMinor,
-          "this attribute is not simulated");
-  *value = major ? properties.major : properties.minor;
-  return error;
-}
-
 cudaError_t cudaDeviceCanAccessPeer(int* possible, int device, int peer) {
   return Started([&] { return cuDeviceCanAccessPeer(possible, device, peer); });
 }
@@ -82,11 +72,6 @@ cudaError_t cudaSetDevice(int device) {
     const CUresult result = Context(device, &context);
     return result == CUDA_SUCCESS ? cuCtxSetCurrent(context) : result;
   });
-}
-
-cudaError_t cudaGetDevice(int* device) {
-  *device = CurrentGpu().device;
-  return cudaSuccess;
 }
 
 cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
@@ -113,10 +98,6 @@ cudaError_t cudaHostAlloc(void** address, size_t size, unsigned flags) {
 
 cudaError_t cudaFreeHost(void* address) {
   return address == nullptr ? cudaSuccess : Error(cuMemFreeHost(address));
-}
-
-cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
-  return Error(Copy(to, from, bytes, static_cast<Direction>(kind)));
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,

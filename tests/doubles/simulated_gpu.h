@@ -27,10 +27,9 @@ void FailGpu(int device);
 struct Counters {
   int64_t contexts;
   int64_t launches;
-  int64_t collectives;      // Of NCCL, once for all ranks.
-  int64_t aborts;           // Of NCCL communicators.
-  int64_t device_copies;    // Within a GPU or between two.
-  int64_t pageable_copies;  // Asynchronous ones, with host memory that is not pinned.
+  int64_t collectives;    // Of NCCL, once for all ranks.
+  int64_t aborts;         // Of NCCL communicators.
+  int64_t device_copies;  // Within a GPU or between two.
   int64_t bytes_to_host;
   int64_t bytes_to_device;
   int64_t bytes_to_peer;

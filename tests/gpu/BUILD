@@ -80,6 +80,7 @@ pytest(
         "//examples/topologies:dgx1_v100.txt",
         "//tests/device:device_on_doubles_test",
         "//tests/device:gradkv_on_doubles",
+        "//tests/doubles:libnvidia-ml.so.1",
         "//tests/doubles:libraries",
     ],
 )

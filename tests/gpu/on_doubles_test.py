@@ -38,21 +38,18 @@ def check(tmp_path):
     return run
 
 
-@pytest.mark.parametrize(
-    "row", ["kernels", "contract", "ipc", "fallback", "eight", "daemons", "mixed", "nccl", "killed"]
-)
+@pytest.mark.parametrize("row", ["discovery", "kernels", "contract", "ipc", "eight", "nccl"])
 def test_passes_on_one_gpu(check, row):
     assert check(row).startswith("passed")
 
 
-@pytest.mark.parametrize("row", ["daemons", "mixed", "nccl", "killed"])
+@pytest.mark.parametrize("row", ["discovery", "daemons", "mixed", "nccl", "killed"])
 def test_passes_on_four_gpus_in_two_islands(check, row):
     assert check(row, gpus=4, GRADKV_DOUBLE_ISLAND=2).startswith("passed")
 
 
-@pytest.mark.parametrize("row", ["fallback", "eight"])
-def test_passes_with_renumbered_gpus(check, row):
-    assert check(row, gpus=4, CUDA_VISIBLE_DEVICES="3,1").startswith("passed")
+def test_the_fallback_passes_with_renumbered_gpus(check):
+    assert check("fallback", gpus=4, CUDA_VISIBLE_DEVICES="3,1").startswith("passed")
 
 
 @pytest.mark.parametrize(

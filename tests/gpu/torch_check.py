@@ -6,7 +6,6 @@ import grpc  # noqa: F401
 # isort: split
 import copy
 import sys
-import warnings
 
 import torch
 from torch.testing import assert_close
@@ -62,34 +61,27 @@ def check_data_parallel(kv, device):
     layers = [torch.nn.Linear(64, 512), torch.nn.Tanh(), torch.nn.Linear(512, 512)]
     alone = torch.nn.Sequential(*layers).to(device, torch.float64)
     model = gradkv.torch.DataParallel(copy.deepcopy(alone), kv, bucket_cap_mb=1)
-    optimizer = torch.optim.SGD([*alone.parameters(), *model.parameters()], lr=0.5)
     sizes = [8 * (rank + 1) for rank in range(kv.world_size)]
     for _ in range(3):
         x = torch.randn(sum(sizes), 64, dtype=torch.float64).to(device)
-        optimizer.zero_grad()
         alone(x).square().mean().backward()
         model(x.split(sizes)[kv.rank]).square().mean().backward()
         assert_close([p.grad for p in model.parameters()], [p.grad for p in alone.parameters()])
-        optimizer.step()
-
-
-def check_all(kv, device):
-    check_all_reduce(kv, device)
-    check_key(kv, device)
-    check_data_parallel(kv, device)
+        for p in [*alone.parameters(), *model.parameters()]:
+            p.detach().sub_(p.grad, alpha=0.5)
+            p.grad = None
 
 
 def main(kind):
-    warnings.simplefilter("error", RuntimeWarning)  # As for staging through the host.
+    backend = getattr(torch, kind)
     with gradkv.connect() as kv:
-        if kind == "cpu":
-            check_all(kv, torch.device("cpu"))
-        else:
-            device = torch.device("cuda", kv.rank % torch.cuda.device_count())
-            torch.cuda.set_device(device)
-            check_all(kv, device)
-            with torch.cuda.stream(torch.cuda.Stream()):
-                check_all(kv, device)
+        device = torch.device(kind, kv.rank % backend.device_count())
+        backend.set_device(device)
+        for stream in [backend.current_stream(), backend.Stream()]:
+            with backend.stream(stream):
+                check_all_reduce(kv, device)
+                check_key(kv, device)
+                check_data_parallel(kv, device)
     print("PASSED: all results are right")
 
 

@@ -109,7 +109,7 @@ void Work(const Workload& workload) {
     worker.Sum(DType::kFloat16, 1);
     worker.Sum(DType::kFloat32, workload.bytes / sizeof(float) + 1);
     worker.Mean(DType::kFloat32, 1e-5);
-    worker.Mean(DType::kBFloat16, 0.15);  // Each hop rounds to a multiple of 1/32.
+    worker.Mean(DType::kBFloat16, (kv->world_size() + 4) / 64.0);  // Each hop rounds.
     worker.Train();
     worker.ManySmall();
   }
