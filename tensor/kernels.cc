@@ -1,11 +1,9 @@
 #include "tensor/kernels.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <string_view>
 
 #include "absl/container/fixed_array.h"
 #include "absl/log/check.h"
@@ -58,15 +56,6 @@ void CombineCords(DType dtype, size_t count, std::span<const CordTerm> terms, st
     output += run * element_size;
     count -= run;
   }
-}
-
-void SgdStep(DType dtype, double lr, const std::byte* value, const absl::Cord& gradient,
-             std::byte* output) {
-  CHECK(!IsInteger(dtype));
-  const std::string_view bytes(reinterpret_cast<const char*>(value), gradient.size());
-  const std::array terms = {CordTerm{absl::MakeCordFromExternal(bytes, [] {}), 1},
-                            CordTerm{gradient, -lr}};
-  CombineCords(dtype, gradient.size() / ElementSize(dtype), terms, output);
 }
 
 void ConvertFromFloat(const float* from, size_t count, DType dtype, std::byte* to) {

@@ -32,10 +32,6 @@ struct CordTerm {
 // Combine(), straight from Cords of `count` elements each, whose pieces may split elements.
 void CombineCords(DType dtype, size_t count, std::span<const CordTerm> terms, std::byte* output);
 
-// output = value - lr·gradient, for a floating-point dtype. `output` may be `value`.
-void SgdStep(DType dtype, double lr, const std::byte* value, const absl::Cord& gradient,
-             std::byte* output);
-
 // Between float32 and any floating-point dtype.
 void ConvertFromFloat(const float* from, size_t count, DType dtype, std::byte* to);
 void ConvertToFloat(DType dtype, const std::byte* from, size_t count, float* to);

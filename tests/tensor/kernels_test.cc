@@ -112,19 +112,6 @@ TEST_P(KernelsTest, CombineCordsReadsPiecesThatSplitElements) {
   }
 }
 
-TEST_P(KernelsTest, SgdStepSubtractsInPlace) {
-  for (const DType dtype : kFloatDTypes) {
-    for (const size_t count : {0, 1, 777}) {
-      Bytes value = reference::AwkwardElements(dtype, count, random_);
-      const Bytes gradient = reference::AwkwardElements(dtype, count, random_);
-      const Bytes expected = reference::Sum(
-          dtype, count, std::array{Term{value.data(), 1}, Term{gradient.data(), -0.1}});
-      SgdStep(dtype, 0.1, value.data(), reference::Fragment(gradient, 300, random_), value.data());
-      EXPECT_TRUE(SameBits(value, expected)) << Name(dtype);
-    }
-  }
-}
-
 Bytes Recode(DType from, const void* data, size_t count, DType to) {
   Bytes bytes(count * ElementSize(to));
   for (size_t i = 0; i < count; ++i) {
