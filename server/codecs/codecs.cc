@@ -125,20 +125,30 @@ absl::Cord EncodeExactly(double threshold, size_t count, std::span<const Term> p
   return Wrap(Form::kFloats, std::as_bytes(sum));
 }
 
-// Into zeros. False if the total is malformed.
-bool Decode(const Compression& compression, Message total, std::span<float> values) {
-  if (IsNotFinite(total)) {
+// Into zeros. False if it is malformed.
+bool ToFloats(const Compression& compression, bool coded, Message chunk, std::span<float> values) {
+  if (IsNotFinite(chunk)) {
     std::ranges::fill(values, std::numeric_limits<float>::quiet_NaN());
-  } else if (TotalHasResidual(compression)) {
+  } else if (coded) {
     const std::unique_ptr<Code> code = CodeOf(compression);
-    if (!IsCoded(total, *code, values.size())) return false;
-    code->Add(total.body.data(), 1, values);
-  } else if (total.form == Form::kFloats && total.body.size() == values.size_bytes()) {
-    std::memcpy(values.data(), total.body.data(), values.size_bytes());
+    if (!IsCoded(chunk, *code, values.size())) return false;
+    code->Add(chunk.body.data(), 1, values);
+  } else if (chunk.form == Form::kFloats && chunk.body.size() == values.size_bytes()) {
+    std::memcpy(values.data(), chunk.body.data(), values.size_bytes());
   } else {
-    return total.form == Form::kTallies && codecs::AddTallies(total.body, values);
+    return chunk.form == Form::kTallies && codecs::AddTallies(chunk.body, values);
   }
   return true;
+}
+
+absl::Status Decode(const Compression& compression, bool coded, absl::Cord chunk, DType dtype,
+                    size_t count, std::byte* output) {
+  const std::span<float> values = Zeros(count);
+  if (!ToFloats(compression, coded, Open(chunk), values)) {
+    return Malformed("chunk", chunk, compression, count);
+  }
+  ConvertFromFloat(values.data(), count, dtype, output);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -150,6 +160,11 @@ absl::Cord EncodePartial(const Compression& compression, DType dtype, const absl
     ConvertToFloat(dtype, run, count, &floats[first]);
   });
   return EncodeWithFeedback(*CodeOf(compression), floats, residual);
+}
+
+absl::Status DecodePartial(const Compression& compression, const absl::Cord& partial, DType dtype,
+                           size_t count, std::byte* output) {
+  return Decode(compression, /*coded=*/true, partial, dtype, count, output);
 }
 
 bool TotalHasResidual(const Compression& compression) {
@@ -178,13 +193,7 @@ absl::StatusOr<absl::Cord> EncodeTotal(const Compression& compression, size_t co
 
 absl::Status DecodeTotal(const Compression& compression, const absl::Cord& total, DType dtype,
                          size_t count, std::byte* output) {
-  absl::Cord flat = total;
-  const std::span<float> values = Zeros(count);
-  if (!Decode(compression, Open(flat), values)) {
-    return Malformed("total", total, compression, count);
-  }
-  ConvertFromFloat(values.data(), count, dtype, output);
-  return absl::OkStatus();
+  return Decode(compression, /*coded=*/TotalHasResidual(compression), total, dtype, count, output);
 }
 
 }  // namespace gradkv

@@ -23,6 +23,10 @@ namespace gradkv {
 absl::Cord EncodePartial(const Compression& compression, DType dtype, const absl::Cord& values,
                          float* residual);
 
+// For a partial that is not added to others. InvalidArgument if it is malformed.
+absl::Status DecodePartial(const Compression& compression, const absl::Cord& partial, DType dtype,
+                           size_t count, std::byte* output);
+
 // False if the way back is exact, as for kTwoBit.
 bool TotalHasResidual(const Compression& compression);
 

@@ -202,6 +202,23 @@ TEST_P(CodecsTest, HalfPrecisionRoundsToNearestAndSendsAnExcessLater) {
   EXPECT_EQ(bfloat16.Round({{Limits::max(), 1 + 0x3p-8}}), (Floats{0x1.FEp127, 1 + 0x1p-6}));
 }
 
+TEST_P(CodecsTest, APartialDecodesToWhatLeftTheResidual) {
+  for (const Compression& compression : kCodecs) {
+    const Floats values = Uniform(301, 1);
+    Hosts hosts(compression, values.size());
+    hosts.Push(0, DType::kFloat32, BytesOf(values));
+    Floats sent(values.size());
+    const auto decode = [&](const absl::Cord& partial) {
+      return DecodePartial(compression, partial, DType::kFloat32, sent.size(),
+                           reinterpret_cast<std::byte*>(sent.data()));
+    };
+    const absl::Cord& partial = hosts.partials[0].data;
+    ASSERT_EQ(decode(partial), absl::OkStatus());
+    for (size_t i = 0; i < sent.size(); ++i) ASSERT_EQ(values[i] - sent[i], hosts.residuals[0][i]);
+    EXPECT_TRUE(absl::IsInvalidArgument(decode(partial.Subcord(0, partial.size() - 1))));
+  }
+}
+
 TEST_P(CodecsTest, EachBlockHasItsOwnScale) {
   Floats values = Uniform(256, 1e6);
   std::ranges::copy(Uniform(100, 1e-6), std::back_inserter(values));
