@@ -8,7 +8,6 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
-#include "server/exchange/relay.h"
 #include "server/protocol/wording.h"
 #include "tensor/status_macros.h"
 
@@ -252,7 +251,7 @@ void Daemon::Read(const std::string& job, Call call, Job::Answer answer) {
     }
   }
   if (const std::optional<v1::DaemonInfo> holder = registrar_.FindHolder(job)) {
-    return Relay(machinery_.dialer, *holder, job, std::move(call), std::move(answer));
+    return relays_.Pass(*holder, job, std::move(call), std::move(answer));
   }
   std::move(answer)(
       Refusal(call, absl::NotFoundError(absl::StrCat(

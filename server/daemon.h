@@ -14,6 +14,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "server/cluster/registrar.h"
+#include "server/exchange/relays.h"
 #include "server/job.h"
 #include "server/kept_run.h"
 
@@ -78,6 +79,7 @@ class Daemon {
   std::deque<RunId> ending_order_;
 
   std::vector<std::function<void()>> idle_callbacks_;
+  Relays relays_{machinery_.dialer};
   absl::Status stopped_;
   Registrar registrar_;
 };

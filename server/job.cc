@@ -117,6 +117,9 @@ void Job::StartTask(Actions::Task task) {
     job->Perform(job->protocol_.OnTaskDone(id, status, SteadyNow()));
   };
   if (auto* computation = std::get_if<Actions::Computation>(&task.work)) {
+    if (computation->bytes == Context::kBlocking) {
+      return loop.OffloadBlocking(std::move(computation->run), std::move(report));
+    }
     return loop.Offload(computation->bytes, std::move(computation->run), std::move(report));
   }
   reducer_->Run(

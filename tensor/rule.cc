@@ -136,11 +136,8 @@ absl::Status UpdateRule::Validate(DType dtype) const {
     if (mode != Mode::kAsync) return absl::InvalidArgumentError("staleness needs the async mode");
     GRADKV_RETURN_IF_ERROR(NotNegative("staleness", static_cast<double>(*staleness)));
   }
-  if (mode == Mode::kAsync && (compression.active() || group)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(group ? "a group" : "compression", " needs the sync mode"));
-  }
   if (!group) return absl::OkStatus();
+  if (mode == Mode::kAsync) return absl::InvalidArgumentError("a group needs the sync mode");
   if (!optimizer) return absl::InvalidArgumentError("a key in a group needs an optimizer");
   return ValidateGroup(*group);
 }

@@ -46,7 +46,15 @@ void EventLoop::Offload(size_t bytes, Event work, Event then) {
     std::exchange(work, nullptr)();
     return Run(std::move(then));
   }
-  pool_.Submit([this, hold = Hold(), work = std::move(work), then = std::move(then)]() mutable {
+  RunOn(pool_, std::move(work), std::move(then));
+}
+
+void EventLoop::OffloadBlocking(Event work, Event then) {
+  RunOn(disk_thread_, std::move(work), std::move(then));
+}
+
+void EventLoop::RunOn(ThreadPool& pool, Event work, Event then) {
+  pool.Submit([this, hold = Hold(), work = std::move(work), then = std::move(then)]() mutable {
     std::exchange(work, nullptr)();
     Run(std::move(then));
   });

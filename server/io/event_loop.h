@@ -35,6 +35,9 @@ class EventLoop {
   // an event.
   void Offload(size_t bytes, Event work, Event then);
 
+  // The same for work that waits for a disk, which has one thread of its own.
+  void OffloadBlocking(Event work, Event then);
+
   // Held by whatever will call Run from another thread.
   std::shared_ptr<void> Hold();
 
@@ -43,8 +46,10 @@ class EventLoop {
 
  private:
   void RunTimers();
+  void RunOn(ThreadPool& pool, Event work, Event then);
 
   ThreadPool& pool_;
+  ThreadPool disk_thread_{1};
 
   absl::Mutex mutex_;
   std::deque<Event> events_ ABSL_GUARDED_BY(mutex_);

@@ -22,7 +22,7 @@ void ChunkSums::OnPartial(HostId from, const peer::Message& message) {
   const auto entry = sums_.try_emplace({RoundId::Of(message.header()), partial.chunk()}).first;
   if (!partial.passive()) {
     const absl::Status agreed =
-        Agree(entry->first.first, rank, *std::move(signature), entry->second);
+        Agree(entry->first.first, partial, *std::move(signature), entry->second);
     if (!agreed.ok()) return context_.Fail(agreed);
     entry->second.priority = std::max(entry->second.priority, message.priority());
   }
@@ -33,7 +33,9 @@ void ChunkSums::OnPartial(HostId from, const peer::Message& message) {
   AddIfComplete(entry);
 }
 
-absl::Status ChunkSums::Agree(const RoundId& id, Rank rank, Signature signature, Sum& sum) {
+absl::Status ChunkSums::Agree(const RoundId& id, const peer::Partial& partial, Signature signature,
+                              Sum& sum) {
+  const Rank rank{partial.rank()};
   const View& view = context_.view();
   if (sum.signature) {
     if (*sum.signature == signature) return absl::OkStatus();
@@ -45,7 +47,12 @@ absl::Status ChunkSums::Agree(const RoundId& id, Rank rank, Signature signature,
     reserved = context_.budget().Grow(sum.reservation,
                                       2 * std::min<size_t>(bytes, view.proto().chunk_bytes()));
   } else if (bytes > 0) {
-    reserved = memory_.Cover(id, signature.tensor, signature.compression);
+    reserved = memory_.Cover(id, bytes);
+    if (reserved.ok()) {
+      reserved = memory_.residuals().Cover(
+          id, Residuals::Side::kTotal,
+          {signature.tensor, signature.compression, partial.residuals_since()});
+    }
   }
   if (!reserved.ok()) {
     return WithContext(absl::StrCat("in round ", id.round, " of ", Quote(id.name)), reserved);

@@ -47,7 +47,8 @@ class ChunkSums {
 
   using Sums = std::map<std::pair<RoundId, uint64_t>, Sum>;  // By round and chunk.
 
-  absl::Status Agree(const RoundId& id, Rank rank, Signature signature, Sum& sum);
+  absl::Status Agree(const RoundId& id, const peer::Partial& partial, Signature signature,
+                     Sum& sum);
   void AddIfComplete(Sums::iterator entry);
 
   // Each sets the message's data to the total, and sends it.

@@ -27,9 +27,10 @@ void Collectives::Contribute(const CallPtr& call) {
             "the root is ", call->root, ", but the world size is ", context_.view().world_size())));
   }
   RoundId id = CurrentRound(call->space(), call->name);
-  const absl::Status reserved = call->verb == Verb::kAllReduce
-                                    ? memory_.Cover(id, call->tensor, call->rule.compression)
-                                    : memory_.Cover(id, 0);
+  absl::Status reserved =
+      memory_.Cover(id, call->verb == Verb::kAllReduce ? call->tensor.bytes() : 0);
+  if (reserved.ok())
+    reserved = memory_.residuals().CoverCall(id, call->tensor, call->rule.compression);
   if (!reserved.ok()) return context_.calls().Refuse(*call, reserved);
   Line& line = lines_[id.Line()];
   call->round = std::move(id);
@@ -82,6 +83,8 @@ void Collectives::OnShapes(Line& line, const ExchangeOutcome& outcome) {
 }
 
 void Collectives::Checkpoint(Line& line, const Shapes& shapes) {
+  // No worker is awaited any more, and a large checkpoint may take any time.
+  for (const CallPtr& call : line.muster.calls()) call->round.reset();
   const auto ranks = std::views::keys(shapes);
   checkpoints_.OnMet(line.muster.calls(), std::vector(ranks.begin(), ranks.end()),
                      [this, &line](const v1::Reply& reply) {

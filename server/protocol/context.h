@@ -26,7 +26,7 @@ namespace gradkv {
 // back before it returns.
 class Context {
  public:
-  // For Compute: work that may block, and so must have a thread of its own.
+  // For Compute: work that waits for a disk, and so must not hold up arithmetic.
   static constexpr size_t kBlocking = SIZE_MAX;
 
   using Then = absl::AnyInvocable<void() &&>;

@@ -165,6 +165,7 @@ void Exchanges::SendPartial(const Exchange& exchange, size_t chunk, const absl::
   body.set_rank(Number(plan.witness));
   body.set_weight(exchange.local_weight);
   body.set_passive(plan.passive);
+  if (plan.signature.compression.active()) body.set_residuals_since(residuals_.Since(plan.id));
   body.mutable_shapes()->Add(plan.shapes.begin(), plan.shapes.end());
   context_.Send(exchange.layout.owner(chunk), std::move(message));
 }

@@ -19,6 +19,10 @@ auto Named(auto& map, const std::string& name) {
                                map.upper_bound({peer::Header::SPACE_KEY, name, UINT64_MAX}));
 }
 
+absl::Status StillLoading() {
+  return absl::UnavailableError("the job is loading a checkpoint; try again");
+}
+
 // An init may give the optimizer that the key was created with, or the one that it has now.
 absl::Status CheckSameRule(const StoredKey& key, const Call& call) {
   UpdateRule now = key.rule();
@@ -77,7 +81,9 @@ void KeyCreation::Advance(const std::string& name) {
   const auto found = waiting_.find(name);
   const std::optional<Rank> supplier = context_.departures().LowestPresent();
   std::erase_if(found->second, [&](const CallPtr& call) {
-    if (call->rank == supplier || call->by_reader()) {
+    if (call->by_reader() && frozen_) {
+      context_.calls().Refuse(*call, StillLoading());
+    } else if (call->rank == supplier || call->by_reader()) {
       if (IsProposed(name)) return false;
       Propose(call);
     } else if (supplier && context_.departures().closed(*supplier)) {
@@ -173,9 +179,7 @@ absl::Status KeyCreation::Prepare(const RoundId& id, Offer& offer) {
   for (const auto& [other_id, other] : Named(offers_, id.name)) {
     if (other.voted) return absl::AlreadyExistsError("another caller is creating the key");
   }
-  if (frozen_ && offer.by_reader) {
-    return absl::UnavailableError("the job is loading a checkpoint; try again");
-  }
+  if (frozen_ && offer.by_reader) return StillLoading();
   if (offer.proposer == context_.self()) GRADKV_RETURN_IF_ERROR(CheckGroup(offer));
   if (!context_.local_ranks().empty()) {
     const bool has_value =

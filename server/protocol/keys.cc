@@ -16,6 +16,7 @@ Keys::Keys(Context& context, Store& store, RoundMemory& memory, ChunkSums& sums,
       groups_(groups),
       data_dir_(std::move(data_dir)),
       errands_(context, [this](Errands::Request request) { Serve(std::move(request)); }),
+      home_calls_(context, errands_, directory_, turns_, memory.residuals()),
       rounds_(context, store, exchanges, tables_, memory,
               [this](const std::string& name) { OnRoundFinished(name); }),
       creation_(context, store, exchanges, memory, rounds_, directory_),
@@ -43,13 +44,14 @@ void Keys::OnCall(const CallPtr& call) {
     return context_.calls().Refuse(
         *call, absl::InvalidArgumentError("only an asynchronous key takes a retry id"));
   }
-  if (!key.definition().replicated()) return OnHomeCall(call, key);
+  if (!key.definition().replicated()) return OnHomeCall(call, *found);
   if (call->verb == Verb::kPull) return rounds_.Pull(call, key);
   if (call->verb == Verb::kSetOptimizer) return rounds_.SetOptimizer(*call, key);
   rounds_.Contribute(call, key);
 }
 
-void Keys::OnHomeCall(const CallPtr& call, StoredKey& key) {
+void Keys::OnHomeCall(const CallPtr& call, const std::shared_ptr<StoredKey>& stored) {
+  StoredKey& key = *stored;
   if (!context_.order().TakeTurn(call)) {
     call->deadline = absl::InfiniteFuture();
     return;
@@ -66,7 +68,7 @@ void Keys::OnHomeCall(const CallPtr& call, StoredKey& key) {
     return rounds_.Contribute(call, key);
   }
   if (sync && call->verb == Verb::kSetOptimizer) return rounds_.SetOptimizer(*call, key);
-  home_calls_.Begin(call, key);
+  home_calls_.Begin(call, stored);
 }
 
 void Keys::OnParcel(HostId from, peer::Message message, absl::Time now) {
@@ -102,7 +104,9 @@ void Keys::ServeKey(Errands::Request request) {
 
 void Keys::OnRoundFinished(const std::string& name) {
   snapshots_.OnRound(name);
-  if (!store_.contains(name)) creation_.OnDeleted(name);
+  if (store_.contains(name)) return;
+  staleness_.Forget(name);
+  creation_.OnDeleted(name);
 }
 
 absl::StatusOr<RoundId> Keys::Awaited(const RoundId& id) const {

@@ -45,7 +45,7 @@ class Keys {
   Errands& errands() { return errands_; }
 
  private:
-  void OnHomeCall(const CallPtr& call, StoredKey& key);
+  void OnHomeCall(const CallPtr& call, const std::shared_ptr<StoredKey>& stored);
   void Serve(Errands::Request request);
   void ServeKey(Errands::Request request);
   void OnRoundFinished(const std::string& name);
@@ -61,7 +61,7 @@ class Keys {
   Turns turns_;
   Staleness staleness_{context_};
   Home home_{context_, errands_, turns_, staleness_};
-  HomeCalls home_calls_{context_, errands_, directory_};
+  HomeCalls home_calls_;
   TableRounds tables_{context_, errands_, directory_, turns_};
   Snapshots snapshots_{context_, store_};
   KeyRounds rounds_;

@@ -1,5 +1,6 @@
 #include "server/protocol/residuals.h"
 
+#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -27,92 +28,126 @@ Field ToField(const Buffer& residual) {
   return {{DType::kFloat32, {count}}, residual.Lend()};
 }
 
-bool IsCollective(const auto& entry) { return entry.first.space == peer::Header::SPACE_COLLECTIVE; }
+constexpr std::array kSides = {std::pair("partial", Residuals::Side::kPartial),
+                               std::pair("total", Residuals::Side::kTotal)};
+
+bool IsCollective(const RoundId& id) { return id.space == peer::Header::SPACE_COLLECTIVE; }
 
 }  // namespace
 
-absl::Status Residuals::Cover(const RoundId& id, const TensorSpec& tensor,
-                              const Compression& compression) {
-  if (!compression.active()) {
+absl::Status Residuals::Cover(const RoundId& id, Side side, const Series& series) {
+  if (!series.compression.active()) {
     // A key's init is not compressed, and its residuals outlast that.
-    if (id.space == peer::Header::SPACE_COLLECTIVE) Release(id);
+    if (IsCollective(id)) lines_.erase({id.Line(), side});
     return absl::OkStatus();
   }
-  if (const auto found = lines_.find(id.Line()); found != lines_.end() &&
-                                                 found->second.tensor == tensor &&
-                                                 found->second.compression == compression) {
+  if (const Line* old = Find(id, side); old != nullptr && old->series == series) {
     return absl::OkStatus();
   }
-  Line line{tensor, compression, context_.view().Layout(id.name, tensor.bytes())};
-  size_t totals = 0;
-  for (size_t chunk = 0; chunk < line.layout.count(); ++chunk) {
+  Line line{series, context_.view().Layout(id.name, series.tensor.bytes())};
+  size_t count = 0;
+  if (side == Side::kPartial && !context_.local_ranks().empty()) count = series.tensor.elements();
+  for (size_t chunk = 0; side == Side::kTotal && chunk < line.layout.count(); ++chunk) {
     if (line.layout.owner(chunk) != context_.self()) continue;
-    line.owned[chunk] = totals;
-    if (TotalHasResidual(compression))
-      totals += line.layout.size(chunk) / ElementSize(tensor.dtype);
+    line.owned[chunk] = count;
+    if (!TotalHasResidual(series.compression)) continue;
+    count += line.layout.size(chunk) / ElementSize(series.tensor.dtype);
   }
-  const size_t partials = context_.local_ranks().empty() ? 0 : tensor.elements();
-  GRADKV_ASSIGN_OR_RETURN(line.reservation,
-                          context_.budget().Reserve((partials + totals) * sizeof(float)));
-  line.partial = Zeros(partials);
-  line.total = Zeros(totals);
-  lines_.insert_or_assign(id.Line(), std::move(line));
+  GRADKV_ASSIGN_OR_RETURN(line.reservation, context_.budget().Reserve(count * sizeof(float)));
+  line.floats = Zeros(count);
+  lines_.insert_or_assign({id.Line(), side}, std::move(line));
   return absl::OkStatus();
 }
 
+absl::Status Residuals::CoverBoth(const RoundId& id, const Series& series) {
+  GRADKV_RETURN_IF_ERROR(Cover(id, Side::kPartial, series));
+  return Cover(id, Side::kTotal, series);
+}
+
+absl::Status Residuals::CoverCall(const RoundId& id, const TensorSpec& tensor,
+                                  const Compression& compression) {
+  const Line* old = Find(id, Side::kPartial);
+  if (old != nullptr && old->series == Series{tensor, compression, old->series.since}) {
+    return absl::OkStatus();
+  }
+  return Cover(id, Side::kPartial, {tensor, compression, id.round});
+}
+
+void Residuals::Release(const RoundId& id) {
+  for (const auto& [name, side] : kSides) lines_.erase({id.Line(), side});
+}
+
+const Residuals::Line* Residuals::Find(const RoundId& id, Side side) const {
+  const auto found = lines_.find({id.Line(), side});
+  return found == lines_.end() ? nullptr : &found->second;
+}
+
 Buffer Residuals::OfPartial(const RoundId& id, size_t chunk) const {
-  const Line& line = lines_.at(id.Line());
-  const size_t element = ElementSize(line.tensor.dtype);
-  return line.partial.Slice(line.layout.offset(chunk) / element * sizeof(float),
-                            line.layout.size(chunk) / element * sizeof(float));
+  const Line& line = PartialOf(id);
+  const size_t element = ElementSize(line.series.tensor.dtype);
+  return line.floats.Slice(line.layout.offset(chunk) / element * sizeof(float),
+                           line.layout.size(chunk) / element * sizeof(float));
 }
 
 std::optional<Residuals::Owned> Residuals::OfTotal(const RoundId& id, size_t chunk) const {
-  const auto found = lines_.find(id.Line());
-  if (found == lines_.end() || !found->second.owned.contains(chunk)) return std::nullopt;
-  const Line& line = found->second;
-  const size_t count = line.layout.size(chunk) / ElementSize(line.tensor.dtype);
-  if (line.total.size() == 0) return Owned{count};
+  const Line* line = Find(id, Side::kTotal);
+  if (line == nullptr || !line->owned.contains(chunk)) return std::nullopt;
+  const size_t count = line->layout.size(chunk) / ElementSize(line->series.tensor.dtype);
+  if (line->floats.size() == 0) return Owned{count};
   return Owned{count,
-               line.total.Slice(line.owned.at(chunk) * sizeof(float), count * sizeof(float))};
+               line->floats.Slice(line->owned.at(chunk) * sizeof(float), count * sizeof(float))};
 }
 
 std::map<RoundId, Entry> Residuals::List() const {
   std::map<RoundId, Entry> entries;
-  for (const auto& named : lines_) {
-    Entry& entry = entries[named.first];
-    entry.set_kind(IsCollective(named) ? Entry::KIND_ALL_REDUCE_RESIDUALS
-                                       : Entry::KIND_KEY_RESIDUALS);
-    entry.set_name(named.first.name);
-    *entry.mutable_tensor() = ToProto(named.second.tensor);
-    *entry.mutable_compression() = ToProto(named.second.compression);
+  for (const auto& [place, line] : lines_) {
+    const auto& [id, side] = place;
+    if (side != Side::kPartial) continue;
+    Entry& entry = entries[id];
+    entry.set_kind(IsCollective(id) ? Entry::KIND_ALL_REDUCE_RESIDUALS : Entry::KIND_KEY_RESIDUALS);
+    entry.set_name(id.name);
+    *entry.mutable_tensor() = ToProto(line.series.tensor);
+    *entry.mutable_compression() = ToProto(line.series.compression);
   }
   return entries;
 }
 
-Fields Residuals::Export(const RoundId& id) const {
-  const auto found = lines_.find(id.Line());
-  if (found == lines_.end()) return {};
-  return {{"partial", ToField(found->second.partial)}, {"total", ToField(found->second.total)}};
+// A daemon that has no part in a name's rounds any more may still hold those of an earlier series.
+Fields Residuals::Export(const RoundId& id, const Entry& entry) const {
+  const absl::StatusOr<Series> wanted = Series::Of(entry);
+  Fields fields;
+  for (const auto& [name, side] : kSides) {
+    const Line* line = Find(id, side);
+    const bool fits = line != nullptr && wanted.ok() && line->series.tensor == wanted->tensor &&
+                      line->series.compression == wanted->compression;
+    fields[name] = ToField(fits ? line->floats : Buffer());
+  }
+  return fields;
 }
 
 absl::StatusOr<std::vector<Buffer>> Residuals::PlacesFor(const RoundId& id,
                                                          const Fields& fields) const {
-  const auto found = lines_.find(id.Line());
-  if (found == lines_.end()) return absl::InvalidArgumentError("it has residuals, but no codec");
   std::vector<Buffer> places;
   for (const auto& [name, field] : fields) {
-    places.push_back(name == "total" ? found->second.total : found->second.partial);
-    if (field.spec != ToField(places.back()).spec) {
-      return absl::InvalidArgumentError("its residuals have the wrong size");
+    const Line* line = Find(id, name == "total" ? Side::kTotal : Side::kPartial);
+    if (line == nullptr || (!field.data.empty() && field.spec != ToField(line->floats).spec)) {
+      return absl::InvalidArgumentError("its residuals do not fit it");
     }
+    places.push_back(line->floats);
   }
   return places;
 }
 
 void Residuals::TakeAllReduces(Residuals& other) {
-  std::erase_if(lines_, [](const auto& entry) { return IsCollective(entry); });
+  std::erase_if(lines_, [](const auto& entry) { return IsCollective(entry.first.first); });
   lines_.merge(other.lines_);
+}
+
+absl::StatusOr<Residuals::Series> Residuals::Series::Of(const Entry& entry) {
+  Series series;
+  GRADKV_ASSIGN_OR_RETURN(series.tensor, FromProto(entry.tensor()));
+  GRADKV_ASSIGN_OR_RETURN(series.compression, FromProto(entry.compression(), series.tensor.dtype));
+  return series;
 }
 
 }  // namespace gradkv

@@ -2,8 +2,10 @@
 #define GRADKV_SERVER_PROTOCOL_RESIDUALS_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,10 +15,26 @@
 
 namespace gradkv {
 
-// What compression has left out so far, for each key and all-reduce: of this host's partials, and
-// of the totals of the chunks that it owns. One float32 for each element.
+// What compression has left out so far, for each key and all-reduce, as one float32 per element.
 class Residuals {
  public:
+  // Only this host's own calls change the first side, and only other hosts' partials the second, so
+  // a peer that disagrees cannot pull memory from under an exchange.
+  enum class Side : uint8_t {
+    kPartial,  // Of this host's sums.
+    kTotal,    // Of the chunks that this daemon owns.
+  };
+
+  // Rounds that follow one another with the same tensor and compression share their residuals.
+  struct Series {
+    static absl::StatusOr<Series> Of(const v1::checkpoint::Entry& entry);
+
+    TensorSpec tensor;
+    Compression compression;
+    uint64_t since = 0;  // The first of them. 0 for a key, and after a load.
+    bool operator==(const Series&) const = default;
+  };
+
   struct Owned {
     size_t count;
     Buffer residual;  // Null if the codec's totals are exact.
@@ -24,21 +42,29 @@ class Residuals {
 
   explicit Residuals(Context& context) : context_(context) {}
 
-  // Starts the name's residuals from zeros, unless they are of this tensor and compression.
-  absl::Status Cover(const RoundId& id, const TensorSpec& tensor, const Compression& compression);
-  void Release(const RoundId& id) { lines_.erase(id.Line()); }
+  // Each starts from zeros unless the series is the one that the name has, and frees what it has if
+  // the series is not compressed.
+  absl::Status Cover(const RoundId& id, Side side, const Series& series);
+  absl::Status CoverBoth(const RoundId& id, const Series& series);
+  absl::Status CoverCall(const RoundId& id, const TensorSpec& tensor,
+                         const Compression& compression);  // Goes on with the series, if it fits.
 
-  // Both need Cover. OfTotal is empty if this daemon does not own the chunk.
+  void Release(const RoundId& id);
+
+  // These three need the partial side.
+  uint64_t Since(const RoundId& id) const { return PartialOf(id).series.since; }
+  Buffer OfPartials(const RoundId& id) const { return PartialOf(id).floats; }
   Buffer OfPartial(const RoundId& id, size_t chunk) const;
-  std::optional<Owned> OfTotal(const RoundId& id, size_t chunk) const;
 
-  // One entry for each name, with no index.
+  std::optional<Owned> OfTotal(const RoundId& id, size_t chunk) const;  // If it is owned here.
+
+  // One entry, with no index, for each name that has a partial side.
   std::map<RoundId, v1::checkpoint::Entry> List() const;
 
-  // "partial" and "total". Not a copy, and empty if this daemon has nothing of the name.
-  Fields Export(const RoundId& id) const;
+  // "partial" and "total", not copied. One that this daemon lacks for the entry has no elements.
+  Fields Export(const RoundId& id, const v1::checkpoint::Entry& entry) const;
 
-  // Where the bytes of each of these fields go. It needs Cover.
+  // Where the bytes of each such field go. It needs CoverBoth.
   absl::StatusOr<std::vector<Buffer>> PlacesFor(const RoundId& id, const Fields& fields) const;
 
   // Those of `other` replace the ones of all all-reduces.
@@ -46,17 +72,18 @@ class Residuals {
 
  private:
   struct Line {
-    TensorSpec tensor;
-    Compression compression;
+    Series series;
     ChunkLayout layout;
-    std::map<size_t, size_t> owned;  // From chunk to its place in `total`, in elements.
+    std::map<size_t, size_t> owned;  // For totals: from chunk to its place in `floats`.
     Reservation reservation;
-    Buffer partial;
-    Buffer total;
+    Buffer floats;
   };
 
+  const Line* Find(const RoundId& id, Side side) const;
+  const Line& PartialOf(const RoundId& id) const { return lines_.at({id.Line(), Side::kPartial}); }
+
   Context& context_;
-  std::map<RoundId, Line> lines_;
+  std::map<std::pair<RoundId, Side>, Line> lines_;
 };
 
 inline float* Floats(const Buffer& residual) { return reinterpret_cast<float*>(residual.data()); }

@@ -32,14 +32,9 @@ absl::Status RoundMemory::Cover(const RoundId& id, size_t bytes) {
   return absl::OkStatus();
 }
 
-absl::Status RoundMemory::Cover(const RoundId& id, const TensorSpec& tensor,
-                                const Compression& compression) {
-  GRADKV_RETURN_IF_ERROR(Cover(id, tensor.bytes()));
-  return residuals_.Cover(id, tensor, compression);
-}
-
 absl::Status RoundMemory::Cover(const RoundId& id, const KeyDefinition& key) {
-  return key.table ? Cover(id, 0) : Cover(id, key.tensor, key.rule.compression);
+  GRADKV_RETURN_IF_ERROR(Cover(id, key.table ? 0 : key.tensor.bytes()));
+  return residuals_.CoverBoth(id, {key.tensor, key.rule.compression});
 }
 
 void RoundMemory::Release(const RoundId& id) {

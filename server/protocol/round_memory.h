@@ -20,8 +20,7 @@ class RoundMemory {
   // Makes the reservation of this round's name enough for a tensor of `bytes`.
   absl::Status Cover(const RoundId& id, size_t bytes);
 
-  // The same, and makes the name's residuals fit.
-  absl::Status Cover(const RoundId& id, const TensorSpec& tensor, const Compression& compression);
+  // The same, with the key's residuals.
   absl::Status Cover(const RoundId& id, const KeyDefinition& key);
 
   void Release(const RoundId& id);

@@ -114,6 +114,19 @@ TEST(Compression, WorkersThatDisagreeEndTheJob) {
               Failed(StatusCode::kAborted, HasSubstr("all_reduce(float32[1], sum, int8)")));
 }
 
+TEST(Compression, AMismatchThatArrivesDuringTheEncodingOnlyEndsTheJob) {
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    Simulation job({.ranks = {{0}, {1}}, .seed = seed});
+    Call large = MakeCall(Verb::kAllReduce, "x", 400);
+    Call other = MakeCall(Verb::kAllReduce, "x", seed % 2 == 0 ? 400 : 40);
+    large.rule.compression.codec = Codec::kInt8;
+    if (seed % 2 == 1) other.rule.compression.codec = Codec::kInt8;
+    const Ticket ticket = job.Submit(0, std::move(large), Values(400));
+    job.Submit(1, std::move(other), Values(400));
+    ASSERT_THAT(Await(job, ticket), Failed(StatusCode::kAborted, HasSubstr("but rank")));
+  }
+}
+
 TEST(Async, ARetryFromAnotherHostIsAppliedOnce) {
   Simulation job({.ranks = {{0}, {1}}, .keep = true});
   CreateKey(job, "w", Values(9, 1), Async());
@@ -124,6 +137,35 @@ TEST(Async, ARetryFromAnotherHostIsAppliedOnce) {
   }
   job.Run();
   EXPECT_EQ(Pull(job, 1, "w"), Values(9, 3));
+}
+
+TEST(Async, CompressedPushesShareTheirHostsResidual) {
+  constexpr int kSize = 70000;  // More than one block.
+  Simulation job({.ranks = {{0, 1}, {2}}, .chunk_bytes = 4096});
+  CreateKey(job, "w", Values(kSize), {.mode = Mode::kAsync, .compression = {Codec::kTwoBit}});
+  const size_t before = job.bytes_sent(0) + job.bytes_sent(1);
+  for (const int rank : {0, 1, 2}) Send(job, rank, Verb::kPush, "w", Values(kSize, 0.3));
+  job.Run();
+  EXPECT_LT(job.bytes_sent(0) + job.bytes_sent(1) - before, kSize);
+  EXPECT_THAT(Pull(job, 2, "w"), Each(0.5));
+
+  Call exact = MakeCall(Verb::kPush, "w", kSize);
+  exact.retry_id = 1;
+  job.Submit(2, std::move(exact), Values(kSize, 0.25));
+  EXPECT_THAT(Pull(job, 2, "w"), Each(0.75));
+}
+
+TEST(Async, OfTwoOptimizersSetAtOnceEveryHostGetsTheSame) {
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    Simulation job({.ranks = {{0}, {1}, {2}}, .seed = seed});
+    CreateTable(job, "t", Async());
+    job.Submit(0, SetOptimizerCall("t", Sgd{2}));
+    Await(job, job.Submit(1, SetOptimizerCall("t", Sgd{3})));
+    const Ids ids = {1, 2, 3, 4, 5, 6, 7, 8};
+    SendRows(job, 2, Verb::kPushRows, "t", ids, Values(8, 1));
+    ASSERT_THAT(Await(job, SendRows(job, 2, Verb::kPullRows, "t", ids))->values,
+                ::testing::AnyOf(Values(8, -2), Values(8, -3)));
+  }
 }
 
 TEST(Async, APushMayReachTheHomeBeforeTheKeyDoes) {

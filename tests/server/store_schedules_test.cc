@@ -245,6 +245,62 @@ TEST_F(StoreSchedules, ASaveWaitsForEarlierCallsAndHoldsBackLaterOnes) {
   }
 }
 
+TEST_F(StoreSchedules, AHelperForgetsTheResidualsOfAShapeThatItHasNotSeenEnd) {
+  for (const char* name : {"a", "b", "c", "d"}) {
+    Simulation job({.ranks = {{0}, {1}, {2}, {}}, .data_dir = folder_});
+    const auto all = [&](Verb verb, int size = 0) {
+      Ticket ticket;
+      for (const int rank : {0, 1, 2}) {
+        Call call = size > 0 ? MakeCall(verb, name, size) : CheckpointCall(verb);
+        if (size > 0) call.rule.compression.codec = Codec::kOneBit;
+        ticket = job.Submit(rank, std::move(call), Gradient(rank, 0));
+      }
+      EXPECT_THAT(Await(job, ticket), Succeeded());
+      return ticket->values;
+    };
+    const Values fresh = all(Verb::kAllReduce, kSize);
+    all(Verb::kAllReduce, 1);
+    EXPECT_EQ(all(Verb::kAllReduce, kSize), fresh);
+    all(Verb::kAllReduce, 1);
+    all(Verb::kSave);
+    all(Verb::kLoad);
+  }
+}
+
+TEST_F(StoreSchedules, AReaderThatCreatesAKeyDuringASaveOrLoadSpoilsNeither) {
+  const UpdateRule rule{.mode = Mode::kAsync, .compression = {Codec::kInt8}};
+  for (uint64_t seed = 0; seed < 120; ++seed) {
+    SCOPED_TRACE(seed);
+    for (const Verb verb : {Verb::kSave, Verb::kLoad}) {
+      Simulation job({.ranks = {{0}, {1}}, .seed = seed, .keep = true, .data_dir = folder_});
+      job.Submit(0, CheckpointCall(verb));
+      const Ticket checkpoint = job.Submit(1, CheckpointCall(verb));
+      for (uint64_t step = 0; step < (verb == Verb::kSave ? seed % 2 : seed / 3); ++step)
+        job.Step();
+      const Ticket init = Await(job, job.Read(1, InitCall("x", 1, rule), {1}));
+      ASSERT_THAT(init, ::testing::AnyOf(Succeeded(),
+                                         Failed(StatusCode::kUnavailable, HasSubstr("try again"))));
+      ASSERT_THAT(checkpoint, ::testing::AnyOf(Succeeded(), Failed(StatusCode::kAborted,
+                                                                   HasSubstr("try again"))));
+      if (verb == Verb::kLoad || seed % 2 == 0) continue;
+      job.Submit(0, CheckpointCall(verb));  // With the key in it.
+      ASSERT_THAT(Await(job, job.Submit(1, CheckpointCall(verb))), Succeeded());
+    }
+  }
+}
+
+TEST_F(StoreSchedules, ASlowSaveOutlastsTheProgressTimeout) {
+  Simulation job({.ranks = {{0}, {1}}, .data_dir = folder_});
+  CreateTable(job, "t");
+  job.HoldBack([](int, const peer::Message& message) { return message.has_parcel(); });
+  job.Submit(1, CheckpointCall(Verb::kSave));
+  const Ticket save = Await(job, job.Submit(0, CheckpointCall(Verb::kSave)));
+  for (int i = 0; i < 3; ++i) job.Advance(Simulation::kProgressTimeout);
+  EXPECT_FALSE(save->done());
+  job.HoldBack(nullptr);
+  EXPECT_THAT(Await(job, save), Succeeded());
+}
+
 TEST_F(StoreSchedules, ALostHostAtAnyMomentLeavesNoCallUnanswered) {
   for (uint64_t seed = 0; seed < 120; ++seed) {
     SCOPED_TRACE(seed);

@@ -29,8 +29,8 @@ void Checkpoints::OnMet(const std::vector<CallPtr>& calls, std::span<const Rank>
 }
 
 void Checkpoints::OnFetch(const Errands::Request& request) {
-  if (IsResiduals(request.letter.errand().fetch())) {
-    return site_.errands.Reply(request, Letter::Of(site_.residuals.Export(request.id)));
+  if (const checkpoint::Entry& entry = request.letter.errand().fetch(); IsResiduals(entry)) {
+    return site_.errands.Reply(request, Letter::Of(site_.residuals.Export(request.id, entry)));
   }
   const StoredKey& key = *site_.store.at(request.id.name);
   Letter letter = Letter::Of(key.value()->Export());

@@ -68,6 +68,8 @@ void Saving::ListPieces() {
     }
   }
   for (auto [id, entry] : site_.residuals.List()) {
+    // A reader may be creating a key, which has its residuals before it is in the store.
+    if (id.space == peer::Header::SPACE_KEY && !site_.store.contains(id.name)) continue;
     for (const HostId host : site_.context.view().hosts()) {
       entry.set_index(Number(host));
       pieces_.push_back({entry, id, host});
@@ -96,7 +98,6 @@ void Saving::FetchNext() {
 void Saving::Write(const Piece& piece, const Letter& fetched) {
   absl::StatusOr<Fields> fields = fetched.ToFields();
   if (!fields.ok()) return End(fields.status());
-  if (fields->empty()) return FetchNext();  // A daemon that has had no part in an all-reduce.
   if (!IsResiduals(piece.entry) && piece.entry.index() == 0) {
     checkpoint::Key& key = *manifest_.add_keys() = fetched.parcel.result().key();
     key.set_key(piece.id.name);

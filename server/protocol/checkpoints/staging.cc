@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "proto/convert.h"
 #include "server/protocol/checkpoints/contents.h"
 #include "server/protocol/wording.h"
 #include "tensor/status_macros.h"
@@ -64,12 +63,10 @@ void Staging::OnInstall(const Errands::Request& request) {
 absl::Status Staging::InstallResiduals(const Errands::Request& request, Fields fields) {
   const bool of_key = request.id.space == peer::Header::SPACE_KEY;
   if (!of_key) {
-    const checkpoint::Entry& entry = request.letter.errand().install();
-    GRADKV_ASSIGN_OR_RETURN(const TensorSpec tensor, FromProto(entry.tensor()));
-    GRADKV_ASSIGN_OR_RETURN(const Compression compression,
-                            FromProto(entry.compression(), tensor.dtype));
-    GRADKV_RETURN_IF_ERROR(site_.context.budget().CheckLimit(tensor.bytes()));
-    GRADKV_RETURN_IF_ERROR(all_reduces_->Cover(request.id, tensor, compression));
+    GRADKV_ASSIGN_OR_RETURN(const Residuals::Series series,
+                            Residuals::Series::Of(request.letter.errand().install()));
+    GRADKV_RETURN_IF_ERROR(site_.context.budget().CheckLimit(series.tensor.bytes()));
+    GRADKV_RETURN_IF_ERROR(all_reduces_->CoverBoth(request.id, series));
   }
   GRADKV_ASSIGN_OR_RETURN(const std::vector<Buffer> places,
                           (of_key ? site_.residuals : *all_reduces_).PlacesFor(request.id, fields));

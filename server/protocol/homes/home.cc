@@ -1,24 +1,35 @@
 #include "server/protocol/homes/home.h"
 
+#include <algorithm>
+#include <iterator>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "proto/convert.h"
+#include "server/protocol/homes/packed_push.h"
 #include "server/protocol/reading.h"
+#include "tensor/status_macros.h"
 
 namespace gradkv {
 namespace {
+
+bool IsPacked(const StoredKey& key, const peer::Errand::Push& push) {
+  return IsPacked(key.definition(), push.rank(), push.retry_id());
+}
 
 bool Fits(const StoredKey& key, const Letter& letter) {
   const peer::Errand& errand = letter.errand();
   const size_t size = letter.data.size();
   const bool table = key.table() != nullptr;
-  if (key.definition().replicated() || (!table && key.value() == nullptr)) return false;
+  if (key.definition().replicated()) return false;
+  if (!table && key.value() == nullptr) return errand.has_follow_optimizer();
   switch (errand.kind_case()) {
     case peer::Errand::kPush:
       if (table) return size % (sizeof(int64_t) + key.spec().bytes()) == 0;
-      return size == (errand.push().has_weight() ? key.spec().bytes() : 0);
+      return IsPacked(key, errand.push()) ||
+             size == (errand.push().has_weight() ? key.spec().bytes() : 0);
     case peer::Errand::kPull:
       return !table;
     case peer::Errand::kPullRows:
@@ -29,17 +40,16 @@ bool Fits(const StoredKey& key, const Letter& letter) {
     case peer::Errand::kFetch:
       return errand.fetch().index() < kShards;
     default:
-      return errand.has_set_optimizer();
+      return errand.has_set_optimizer() || errand.has_follow_optimizer();
   }
 }
 
-Fields CopyOf(Fields fields) {
-  for (auto& [name, field] : fields) {
-    const Buffer copy = Buffer::Allocate(field.data.size());
-    CopyCord(field.data, copy.data());
-    field.data = copy.Lend();
-  }
-  return fields;
+absl::StatusOr<Letter> CountedCopy(const Fields& fields, MemoryBudget& budget) {
+  Letter letter = Letter::Of(fields);
+  GRADKV_ASSIGN_OR_RETURN(const Buffer copy, budget.Allocate(letter.data.size()));
+  CopyCord(letter.data, copy.data());
+  letter.data = copy.Lend();
+  return letter;
 }
 
 }  // namespace
@@ -80,11 +90,29 @@ void Home::Begin(const Ptr& visit) {
     case peer::Errand::kFetch:
       return Export(visit, errand.fetch().index(), /*state=*/true);
     default:
-      const auto optimizer = FromProto(errand.set_optimizer(), key.spec().dtype);
-      const absl::Status status =
-          optimizer.ok() && *optimizer ? key.SetOptimizer(**optimizer) : optimizer.status();
-      return status.ok() ? End(visit, Letter()) : End(visit, status);
+      return SetOptimizer(visit);
   }
+}
+
+// Two callers' optimizers thus reach all homes in the same order.
+void Home::SetOptimizer(const Ptr& visit) {
+  const peer::Errand& errand = visit->request.letter.errand();
+  const v1::Optimizer& wanted =
+      errand.has_set_optimizer() ? errand.set_optimizer() : errand.follow_optimizer();
+  const auto optimizer = FromProto(wanted, visit->key->spec().dtype);
+  const absl::Status status =
+      optimizer.ok() && *optimizer ? visit->key->SetOptimizer(**optimizer) : optimizer.status();
+  if (!status.ok()) return End(visit, status);
+  std::vector<HostId> others;
+  std::ranges::remove_copy(context_.view().worker_hosts(), std::back_inserter(others),
+                           context_.self());
+  if (errand.has_follow_optimizer() || others.empty()) return End(visit, Letter());
+  Letter letter;
+  *letter.errand().mutable_follow_optimizer() = wanted;
+  errands_.AskAll(others, visit->request.id, std::vector(others.size(), letter), 0,
+                  [this, visit](const absl::StatusOr<std::vector<Letter>>& results) {
+                    results.ok() ? End(visit, Letter()) : End(visit, results.status());
+                  });
 }
 
 void Home::End(const Ptr& visit, absl::StatusOr<Letter> result) {
@@ -100,14 +128,20 @@ void Home::Push(const Ptr& visit) {
   absl::Cleanup finish = [visit] {
     visit->key->FinishPush(visit->request.letter.errand().push().retry_id());
   };
-  context_.Compute(
-      letter.data.size(),
-      [update = visit->key->BeginUpdate(), &letter] {
+  context_.Produce(
+      visit->key->spec().bytes(),
+      [&key = *visit->key, update = visit->key->BeginUpdate(), &letter] {
+        if (IsPacked(key, letter.errand().push())) {
+          return Unpack(key.definition(), letter.data, [&](size_t offset, const absl::Cord& block) {
+            update.Apply(offset, block);
+          });
+        }
         if (!letter.data.empty()) update.Apply(0, letter.data);
+        return absl::OkStatus();
       },
-      [this, visit, finish = std::move(finish)]() mutable {
+      [this, visit, finish = std::move(finish)](const absl::Status& unpacked) mutable {
         std::move(finish).Invoke();
-        EndPush(visit);
+        unpacked.ok() ? EndPush(visit) : context_.FailOnMalformed(visit->request.from, "push");
       });
 }
 
@@ -164,14 +198,15 @@ void Home::DeleteRows(const Ptr& visit) {
 // A copy, because clients with no rank may go on pushing.
 void Home::Export(const Ptr& visit, size_t shard, bool state) {
   const RowTable* table = visit->key->table();
+  const size_t rows = table != nullptr ? table->size() : 1;
   context_.Produce(
-      Context::kBlocking,
-      [table, shard, state, dense = table != nullptr ? Fields() : visit->key->value()->Export()] {
-        return table != nullptr ? table->Export(shard, state) : CopyOf(dense);
+      rows * visit->key->spec().bytes(),
+      [table, shard, state, &budget = context_.budget(),
+       dense = table != nullptr ? Fields() : visit->key->value()->Export()] {
+        return CountedCopy(table != nullptr ? table->Export(shard, state) : dense, budget);
       },
-      [this, visit](const Fields& fields) {
-        Letter letter = Letter::Of(fields);
-        *letter.parcel.mutable_result()->mutable_key() = visit->key->ToRecord();
+      [this, visit](absl::StatusOr<Letter> letter) {
+        if (letter.ok()) *letter->parcel.mutable_result()->mutable_key() = visit->key->ToRecord();
         End(visit, std::move(letter));
       });
 }

@@ -32,6 +32,7 @@ class Home {
   void Begin(const Ptr& visit);
   void End(const Ptr& visit, absl::StatusOr<Letter> result);
 
+  void SetOptimizer(const Ptr& visit);
   void Push(const Ptr& visit);
   void PushRows(const Ptr& visit);
   void EndPush(const Ptr& visit);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "proto/convert.h"
+#include "server/protocol/homes/packed_push.h"
 #include "server/protocol/wording.h"
 
 namespace gradkv {
@@ -25,8 +26,8 @@ RowList RowsOf(const Call& call, const TensorSpec& row) {
   return {call.input, call.verb == Verb::kPushRows ? row.bytes() : 0};
 }
 
-void HomeCalls::Begin(const CallPtr& call, const StoredKey& key) {
-  const Trip trip{call, {peer::Header::SPACE_KEY, call->name, key.generation()}, key.spec()};
+void HomeCalls::Begin(const CallPtr& call, std::shared_ptr<const StoredKey> key) {
+  const Trip trip{call, {peer::Header::SPACE_KEY, call->name, key->generation()}, std::move(key)};
   switch (call->verb) {
     case Verb::kPush:
     case Verb::kPushPull:
@@ -40,9 +41,7 @@ void HomeCalls::Begin(const CallPtr& call, const StoredKey& key) {
     case Verb::kSetOptimizer: {
       Letter letter;
       *letter.errand().mutable_set_optimizer() = ToProto(*call->optimizer);
-      const std::array one = {directory_.HomeOfKey(call->name)};
-      const std::span<const HostId> homes = key.table() != nullptr ? directory_.homes() : one;
-      return AskAll(trip, homes, std::vector(homes.size(), letter));
+      return Ask(trip, {{directory_.HomeOfKey(call->name)}}, {letter});
     }
     default:
       return ChangeRows(trip);
@@ -56,7 +55,7 @@ void HomeCalls::Download(const Trip& trip) {
   const ChunkLayout layout = context_.view().Layout(trip.id.name, input.size());
   const auto missing = std::make_shared<size_t>(layout.count());
   for (size_t chunk = 0; chunk < layout.count(); ++chunk) {
-    context_.Pass({.dtype = trip.spec.dtype,
+    context_.Pass({.dtype = trip.key->spec().dtype,
                    .bytes = layout.size(chunk),
                    .chunk = chunk,
                    .chunk_count = layout.count(),
@@ -70,8 +69,27 @@ void HomeCalls::Download(const Trip& trip) {
 }
 
 void HomeCalls::Push(const Trip& trip, const Buffer& input) {
-  errands_.Ask(directory_.HomeOfKey(trip.id.name), trip.id,
-               PushLetter(*trip.call, input.size() > 0 ? input.Lend() : absl::Cord()),
+  if (input.size() == 0) return SendPush(trip, {});
+  const KeyDefinition& definition = trip.key->definition();
+  if (!IsPacked(definition, Number(trip.call->rank), trip.call->retry_id)) {
+    return SendPush(trip, input.Lend());
+  }
+  // This host's workers share the residual.
+  turns_.Take(*trip.key, [this, trip, input, &definition] {
+    context_.Produce(
+        input.size(),
+        [&definition, input, residual = residuals_.OfPartials(trip.id)] {
+          return Pack(definition, input, Floats(residual));
+        },
+        [this, trip](absl::Cord packed) {
+          SendPush(trip, std::move(packed));
+          turns_.End(*trip.key);
+        });
+  });
+}
+
+void HomeCalls::SendPush(const Trip& trip, absl::Cord data) {
+  errands_.Ask(directory_.HomeOfKey(trip.id.name), trip.id, PushLetter(*trip.call, std::move(data)),
                trip.call->priority, [this, trip](const absl::StatusOr<Letter>& result) {
                  if (!result.ok()) return context_.calls().Refuse(*trip.call, result.status());
                  if (trip.call->verb == Verb::kPushPull) return Pull(trip);
@@ -96,13 +114,13 @@ void HomeCalls::Pull(const Trip& trip) {
                        call, pushed ? WithContext("the push was applied, but", result.status())
                                     : result.status());
                  }
-                 if (result->data.size() != trip.spec.bytes()) {
+                 if (result->data.size() != trip.key->spec().bytes()) {
                    return context_.FailOnMalformed(home, "value");
                  }
                  v1::Reply reply;
                  reply.set_round(result->parcel.result().round());
                  if (pushed) reply.set_weight(call.weight);
-                 *reply.add_tensors() = ToProto(trip.spec);
+                 *reply.add_tensors() = ToProto(trip.key->spec());
                  reply.set_data(result->data);
                  context_.calls().Answer(call, std::move(reply));
                });
@@ -110,10 +128,10 @@ void HomeCalls::Pull(const Trip& trip) {
 
 // Every home hears of every push, so that all count the same steps.
 void HomeCalls::ChangeRows(const Trip& trip) {
-  const RowList rows = RowsOf(*trip.call, trip.spec);
+  const RowList rows = RowsOf(*trip.call, trip.key->spec());
   context_.Produce(
       rows.bytes.size(),
-      [this, rows, row = trip.spec] {
+      [this, rows, row = trip.key->spec()] {
         const std::array<ScaledRows, 1> alone = {{{rows, 1}}};
         return SplitRows(rows.row_bytes > 0 ? SumRows(row, alone) : rows, directory_.placement());
       },
@@ -123,13 +141,14 @@ void HomeCalls::ChangeRows(const Trip& trip) {
           Letter& letter = letters.emplace_back(PushLetter(*trip.call, part.bytes.Lend()));
           if (trip.call->verb == Verb::kDeleteRows) letter.errand().mutable_delete_rows();
         }
-        AskAll(trip, directory_.homes(), std::move(letters));
+        Ask(trip, directory_.homes(), std::move(letters));
       });
 }
 
 void HomeCalls::PullRows(const Trip& trip) {
-  const RowList ids = RowsOf(*trip.call, trip.spec);
-  const absl::StatusOr<Buffer> output = context_.budget().Allocate(ids.count() * trip.spec.bytes());
+  const RowList ids = RowsOf(*trip.call, trip.key->spec());
+  const absl::StatusOr<Buffer> output =
+      context_.budget().Allocate(ids.count() * trip.key->spec().bytes());
   if (!output.ok()) return context_.calls().Refuse(*trip.call, output.status());
   context_.Produce(
       ids.bytes.size(), [this, ids] { return SplitRows(ids, directory_.placement()); },
@@ -152,8 +171,8 @@ void HomeCalls::MergeRows(const Trip& trip, const Buffer& output,
   std::ranges::transform(parts, rows.begin(), &Letter::data);
   context_.Produce(
       output.size(),
-      [this, ids = RowsOf(*trip.call, trip.spec), rows = std::move(rows),
-       row_bytes = trip.spec.bytes(), output] {
+      [this, ids = RowsOf(*trip.call, trip.key->spec()), rows = std::move(rows),
+       row_bytes = trip.key->spec().bytes(), output] {
         return gradkv::MergeRows(ids, directory_.placement(), rows, row_bytes, output.data());
       },
       [this, trip, output](bool fits) {
@@ -163,8 +182,8 @@ void HomeCalls::MergeRows(const Trip& trip, const Buffer& output,
         }
         v1::Reply reply;
         v1::TensorSpec& spec = *reply.add_tensors() =
-            ToProto(TensorSpec{trip.spec.dtype, trip.call->tensor.shape});
-        spec.add_shape(trip.spec.shape.front());
+            ToProto(TensorSpec{trip.key->spec().dtype, trip.call->tensor.shape});
+        spec.add_shape(trip.key->spec().shape.front());
         reply.set_data(output.Lend());
         context_.calls().Answer(*trip.call, std::move(reply));
       });
@@ -186,8 +205,7 @@ void HomeCalls::ExportRows(const Trip& trip) {
                });
 }
 
-void HomeCalls::AskAll(const Trip& trip, std::span<const HostId> homes,
-                       std::vector<Letter> letters) {
+void HomeCalls::Ask(const Trip& trip, std::span<const HostId> homes, std::vector<Letter> letters) {
   errands_.AskAll(homes, trip.id, std::move(letters), trip.call->priority,
                   [this, call = trip.call](const absl::StatusOr<std::vector<Letter>>& results) {
                     results.ok() ? context_.calls().Answer(*call)

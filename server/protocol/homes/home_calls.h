@@ -6,6 +6,8 @@
 
 #include "server/protocol/errands.h"
 #include "server/protocol/homes/directory.h"
+#include "server/protocol/homes/turns.h"
+#include "server/protocol/residuals.h"
 #include "server/store/stored_key.h"
 
 namespace gradkv {
@@ -14,33 +16,41 @@ namespace gradkv {
 // that it concerns, and answers it when they have.
 class HomeCalls {
  public:
-  HomeCalls(Context& context, Errands& errands, const Directory& directory)
-      : context_(context), errands_(errands), directory_(directory) {}
+  HomeCalls(Context& context, Errands& errands, const Directory& directory, Turns& turns,
+            Residuals& residuals)
+      : context_(context),
+        errands_(errands),
+        directory_(directory),
+        turns_(turns),
+        residuals_(residuals) {}
 
   // The call fits the key.
-  void Begin(const CallPtr& call, const StoredKey& key);
+  void Begin(const CallPtr& call, std::shared_ptr<const StoredKey> key);
 
  private:
   struct Trip {
     CallPtr call;
     RoundId id;
-    TensorSpec spec;
+    std::shared_ptr<const StoredKey> key;
   };
 
   void Download(const Trip& trip);
   void Push(const Trip& trip, const Buffer& input);
+  void SendPush(const Trip& trip, absl::Cord data);
   void Pull(const Trip& trip);
   void ChangeRows(const Trip& trip);
   void PullRows(const Trip& trip);
   void MergeRows(const Trip& trip, const Buffer& output, const std::vector<Letter>& parts);
   void ExportRows(const Trip& trip);
 
-  // Answers the call with nothing but the outcome.
-  void AskAll(const Trip& trip, std::span<const HostId> homes, std::vector<Letter> letters);
+  // One letter to each home. Answers the call with nothing but the outcome.
+  void Ask(const Trip& trip, std::span<const HostId> homes, std::vector<Letter> letters);
 
   Context& context_;
   Errands& errands_;
   const Directory& directory_;
+  Turns& turns_;
+  Residuals& residuals_;
 };
 
 // The ids of a call on rows, with the rows if it has any.

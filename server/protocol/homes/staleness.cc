@@ -8,7 +8,13 @@
 namespace gradkv {
 
 std::vector<int64_t>& Staleness::PushesOf(const RoundId& key) {
+  if (!pushes_.contains(key)) Forget(key.name);  // A load has replaced it.
   return pushes_.try_emplace(key, context_.view().world_size()).first->second;
+}
+
+void Staleness::Forget(const std::string& key) {
+  pushes_.erase(pushes_.lower_bound({peer::Header::SPACE_KEY, key}),
+                pushes_.upper_bound({peer::Header::SPACE_KEY, key, UINT64_MAX}));
 }
 
 void Staleness::CountPush(const RoundId& key, Rank rank) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -27,6 +28,7 @@ class Staleness {
   void Await(const RoundId& key, Rank rank, int64_t bound, absl::Duration timeout, absl::Time now,
              Go go);
 
+  void Forget(const std::string& key);
   void OnDeparture();
   void OnTick(absl::Time now);
   bool has_waiting() const { return !waiting_.empty(); }
