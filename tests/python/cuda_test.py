@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -230,10 +231,57 @@ def test_tensors_outlive_the_client(addresses, ending):
     assert ending or pending.result()[-2:].tolist() == [6, 6]
 
 
-def test_a_full_gpu_refuses_the_call_alone(kv):
-    with pytest.raises(gradkv.ResourceExhaustedError, match="empty float32"):
-        kv.empty(2**33, device=GPU)
-    assert kv.all_reduce("a", full(2)).tolist() == [2] * 4
+@pytest.mark.parametrize("room", [1 << 20, 64 << 20], ids=["none", "some"])
+def test_what_a_full_gpu_has_no_room_for_goes_through_the_host(serve, monkeypatch, room):
+    emptied, size = [], 17_000_000
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(True))
+    daemon = serve(wrapper=["env", f"GRADKV_DOUBLE_MEMORY={room}"], program=ON_DOUBLES)
+    with gradkv.connect(daemon.address) as kv:
+        large, small = full(3, size), full(2)
+        with pytest.warns(RuntimeWarning, match="through host memory") as caught:
+            kv.init(["large", "small"], [large, small])
+        results = [*kv.push_pull(["large", "small"], [large, small]), kv.pull("large")]
+        results.append(kv.all_reduce("a", kv.empty(size, device=GPU)))
+        assert [(x.device, x[-1].tolist()) for x in results] == [(GPU, n) for n in (3, 2, 3, 0)]
+        assert len(caught) == 1
+        assert len(emptied) in (1, 2)  # For a segment of small slots, and then for one alone.
+        if room > 1 << 20:
+            with copies(2):
+                kv.push_pull("small", small)
+
+
+def test_torchs_cache_is_emptied_to_make_room(serve, monkeypatch):
+    daemon = serve(wrapper=["env", f"GRADKV_DOUBLE_MEMORY={64 << 20}"], program=ON_DOUBLES)
+    with (
+        gradkv.connect(daemon.address, job="cache") as other,
+        gradkv.connect(daemon.address) as kv,
+    ):
+        cache = [other.empty(10_000_000, device=GPU)]
+
+        def empty_cache():
+            handles = count("open_handles")
+            cache.clear()
+            other.barrier()
+            program.wait_for(lambda: count("open_handles") < handles, "the unmapping")
+            swept = threading.Event()
+            other._connection._gpus._memories[0]._sweeps.put(swept.set)
+            swept.wait()
+            other.barrier()  # It follows the release.
+
+        monkeypatch.setattr(torch.cuda, "empty_cache", empty_cache)
+        x = kv.empty(10_000_000, device=GPU)
+        assert cache == []
+        with copies(0):
+            kv.init("k", x[:4])
+
+
+def test_a_stream_that_is_stuck_holds_up_neither_the_timeout_nor_close(addresses):
+    x, side = full(1, 300_000), Stream(0)
+    with jobs.clients(addresses, 1) as [kv], torch.cuda.stream(side), side.held():
+        with pytest.raises(gradkv.DeadlineExceededError):
+            kv.all_reduce("a", x, timeout=0.1)
+        with contextlib.suppress(gradkv.DeadlineExceededError):
+            kv.close()
 
 
 @pytest.mark.parametrize("cause", ["TCP", "cuIpcOpenEventHandle", "the daemon cannot"])

@@ -61,9 +61,10 @@ class Connection:
             self.session.check_open("empty")
             if stream is None:
                 return kind(spec.view(await self._memory.allocate(what, spec.nbytes)))
+            slot = None
             if spec.nbytes and (memory := await self._gpus.memory(what, stream)):
-                return spec.torch_view((await memory.slot(what, spec.nbytes)).view)
-            return stream.zeros(spec)
+                slot = await self._gpus.attempt(what, stream, memory.slot(what, spec.nbytes))
+            return spec.torch_view(slot.view) if slot else stream.zeros(spec)
 
         return Call(self.loop, "empty", work)
 

@@ -26,7 +26,7 @@ class PermissionDeniedError(Error):
 
 
 class ResourceExhaustedError(Error):
-    """The daemon's memory limit or disk, a GPU's memory, or a limit of this process is used up."""
+    """The daemon's memory limit or disk, or a limit of this process is used up."""
 
 
 class FailedPreconditionError(Error):

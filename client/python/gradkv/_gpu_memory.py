@@ -4,11 +4,22 @@ import asyncio
 import ctypes
 import dataclasses
 import functools
+import math
+import queue
+import threading
 import warnings
-from collections.abc import Callable
+import weakref
+from collections.abc import Awaitable, Callable
 
 from gradkv._cuda import Context, CudaError
-from gradkv._errors import Error, FailedPreconditionError, InvalidArgumentError, within
+from gradkv._errors import (
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    within,
+)
+from gradkv._future import Gate
 from gradkv._loop import Loop
 from gradkv._memory import Lease, Memory, Slot, Window
 from gradkv._operands import OnGpu, Operand, Source
@@ -17,6 +28,9 @@ from gradkv._tensors import Tensor
 from gradkv._torch_cuda import Stream
 from gradkv.v1 import gradkv_pb2 as pb
 
+_GRACE_SECONDS = 1.0
+_CANNOT_SHARE = (CudaError, FailedPreconditionError, InvalidArgumentError, ResourceExhaustedError)
+
 
 @dataclasses.dataclass(frozen=True)
 class Event:
@@ -24,14 +38,25 @@ class Event:
     handle: ctypes.c_void_p
 
 
+def _sweep(tasks: queue.SimpleQueue[Callable[[], object] | None]) -> None:
+    while task := tasks.get():
+        task()
+        del task
+
+
 class GpuMemory(Memory):
     def __init__(self, session: Session, loop: Loop, stream: Stream) -> None:
         super().__init__(session, loop, slab_bytes=2 << 20)
-        self._adopt = stream.adopt
+        self._torch = stream
         # The daemon frees nothing while the lifeline is open, and each mapping holds the context.
         self._context = Context(stream.gpu, tied=session.lifeline())
         self._idle_events: list[Event] = []
         self._first_slot: Slot | None = None
+        self._too_large = math.inf  # Not asked for again, until a segment has been released.
+        # Unmapping waits for the GPU, whose streams may be stuck. Only this thread waits with it.
+        self._sweeps: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        weakref.finalize(self._context, self._sweeps.put, None).atexit = False  # type: ignore[misc]
+        threading.Thread(target=_sweep, args=[self._sweeps], name="gradkv gpu", daemon=True).start()
 
     async def probe(self) -> None:
         """Fails unless both events and memory can be shared. Later calls use what it made."""
@@ -42,13 +67,17 @@ class GpuMemory(Memory):
         """After the last call. What tensors still use stays mapped until they die."""
         for event in self._idle_events:
             self._context.close_event(event.handle)
-        del self._context, self._first_slot
+        swept = Gate()
+        del self._first_slot
+        self._sweeps.put(swept.open)
+        swept.wait(_GRACE_SECONDS)
+        del self._context
 
     async def take_event(self) -> Event:
         if self._idle_events:
             return self._idle_events.pop()
         request = pb.Request(create_event={"gpu": self._context.uuid})
-        shared = (await self._session.send("create event", request)).reply.event
+        shared = (await self._obtain(request)).event
         return Event(shared.id, self._context.open_event(shared.ipc_handle))
 
     def give_back(self, event: Event) -> None:
@@ -74,9 +103,24 @@ class GpuMemory(Memory):
         assert isinstance(target, OnGpu)
         target.stream.copy(target.tensor, target.spec.torch_view(slot.view))
 
+    async def _obtain(self, request: pb.Request) -> pb.Reply:
+        what = str(request.WhichOneof("call"))
+        try:
+            answer = await self._session.send(what, request)
+        except ResourceExhaustedError:
+            self._torch.empty_cache()
+            answer = await self._session.send(what, request)
+        return answer.reply
+
     async def _map(self, size: int) -> tuple[Lease, Callable[[], object]]:
         request = pb.Request(allocate={"size": size, "gpu": self._context.uuid})
-        segment = (await self._session.send("allocate", request)).reply.segment
+        if size >= self._too_large:
+            raise ResourceExhaustedError("the GPU is full")
+        try:
+            segment = (await self._obtain(request)).segment
+        except ResourceExhaustedError:
+            self._too_large = min(self._too_large, size)
+            raise
         try:
             address = self._context.open_memory(segment.ipc_handle)
         except CudaError:
@@ -85,14 +129,16 @@ class GpuMemory(Memory):
         return Lease(segment, address), functools.partial(self._context.close_memory, address)
 
     def _view(self, lease: Lease, start: int, size: int) -> Tensor:
-        return self._adopt(Window(lease, start, size, "__cuda_array_interface__"))
+        return self._torch.adopt(Window(lease, start, size, "__cuda_array_interface__"))
 
-    def _release(self, segment: int, unmap: Callable[[], object]) -> None:
-        def off_the_loop() -> None:
-            unmap()
-            self._loop.post(lambda: self._session.release(segment))
+    def _release(self, segment: int | None, unmap: Callable[[], object]) -> None:
+        def release() -> None:
+            if segment is not None:
+                self._session.release(segment)
+                self._too_large = math.inf
 
-        self._loop.callbacks.run(off_the_loop)
+        self._sweeps.put(unmap)
+        self._sweeps.put(lambda: self._loop.post(release))
 
 
 class Gpus:
@@ -102,6 +148,7 @@ class Gpus:
         self._session = session
         self._loop = loop
         self._memories: dict[int, GpuMemory | None] = {}
+        self._warned: set[int] = set()
         self._lock = asyncio.Lock()
         loop.at_end(self._close)
 
@@ -109,21 +156,27 @@ class Gpus:
         """None if tensors have to go through the host."""
         async with self._lock:
             if stream.gpu not in self._memories:
-                self._session.check_open(what)
-                try:
-                    self._memories[stream.gpu] = await self._open(stream)
-                except (CudaError, FailedPreconditionError, InvalidArgumentError) as error:
-                    self._session.check_open(what)
-                    self._memories[stream.gpu] = None
-                    warnings.warn(
-                        f"gradkv copies the tensors on cuda:{stream.gpu} through host memory, "
-                        f"which is slower: {error}",
-                        RuntimeWarning,
-                        stacklevel=1,
-                    )
-                except Error as error:
-                    raise within(what, error) from None
+                self._memories[stream.gpu] = None
+                self._memories[stream.gpu] = await self.attempt(what, stream, self._open(stream))
             return self._memories[stream.gpu]
+
+    async def attempt[T](self, what: str, stream: Stream, step: Awaitable[T]) -> T | None:
+        """None if the step failed in a way that going through the host gets around."""
+        try:
+            return await step
+        except _CANNOT_SHARE as error:
+            self._session.check_open(what)
+            if stream.gpu not in self._warned:
+                self._warned.add(stream.gpu)
+                warnings.warn(
+                    f"gradkv copies tensors on cuda:{stream.gpu} through host memory, which is "
+                    f"slower: {error}",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
+            return None
+        except Error as error:
+            raise within(what, error) from None
 
     async def _open(self, stream: Stream) -> GpuMemory:
         if not self._session.has_shared_memory:

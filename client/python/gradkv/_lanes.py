@@ -147,12 +147,14 @@ class Lanes:
             if not (transfer := round.transfer):
                 continue
             await shipment.add(round.what, transfer, host_only=round.verb not in _ON_GPUS)
+            if transfer.on_gpu and transfer.wants_slot and not _reuse_slot(round, transfer):
+                await shipment.new_gpu_slot(round.what, transfer)
+            if transfer.on_gpu:
+                continue
             # An init takes its key's slot whether it uses it or not, so that no push lacks memory.
-            reserves = round.verb == "init" and not transfer.on_gpu
-            if transfer.wants_slot or (reserves and transfer.memory.needs_slot(transfer.nbytes)):
-                transfer.slot = round.lane.slots.get(transfer.memory)
-                if transfer.slot is None or transfer.slot.size < transfer.nbytes:
-                    lacking.append((round, transfer))
+            reserves = round.verb == "init" and transfer.memory.needs_slot(transfer.nbytes)
+            if (transfer.wants_slot or reserves) and not _reuse_slot(round, transfer):
+                lacking.append((round, transfer))
         await all_of(itertools.starmap(_new_slot, lacking))
 
     def _send(self, call: Call[Any], round: Round) -> Awaitable[Answer]:
@@ -187,6 +189,12 @@ class Lanes:
             return finish(round, answer)
         finally:
             _end_turn(round)
+
+
+def _reuse_slot(round: Round, transfer: Transfer) -> bool:
+    slot = round.lane.slots.get(transfer.memory)
+    transfer.slot = slot if slot and slot.size >= transfer.nbytes else None
+    return transfer.slot is not None
 
 
 async def _new_slot(round: Round, transfer: Transfer) -> None:

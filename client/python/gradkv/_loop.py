@@ -38,7 +38,7 @@ class Loop:
         return not self._stopped
 
     def at_end(self, task: Callable[[], object]) -> None:
-        """The task runs as a callback, after the last call."""
+        """These tasks run as one callback after the last call, the latest first."""
         self._last_tasks.append(task)
 
     def join(self) -> None:
@@ -76,9 +76,12 @@ class Loop:
         self._draining = True
         self._events.run_until_complete(self.other_calls())
         self._events.close()
-        while self._last_tasks:
-            self.callbacks.run(self._last_tasks.pop())
+        self.callbacks.run(self._run_last_tasks)
         self.callbacks.stop()
+
+    def _run_last_tasks(self) -> None:
+        while self._last_tasks:
+            self._last_tasks.pop()()
 
 
 class Call[T]:

@@ -73,7 +73,7 @@ class Memory(abc.ABC):
 
     @abc.abstractmethod
     async def _map(self, size: int) -> tuple[Lease, Callable[[], object]]:
-        """A new segment, and what ends its mapping. That may block, and runs on any thread."""
+        """A new segment, and what ends its mapping."""
 
     @abc.abstractmethod
     def _view(self, lease: Lease, start: int, size: int) -> Any: ...
@@ -136,11 +136,13 @@ class Memory(abc.ABC):
             self._release(self._segments.pop(start).id, unmap)
 
         if not self._loop.post(release):
-            unmap()
+            self._release(None, unmap)
 
-    def _release(self, segment: int, unmap: Callable[[], object]) -> None:
+    def _release(self, segment: int | None, unmap: Callable[[], object]) -> None:
+        """Once the loop has stopped, this runs on any thread, and has no segment to release."""
         unmap()
-        self._session.release(segment)
+        if segment is not None:
+            self._session.release(segment)
 
 
 class HostMemory(Memory):

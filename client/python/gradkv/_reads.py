@@ -45,7 +45,7 @@ class _Pull:
         if slot and slot.size >= transfer.nbytes:
             transfer.slot, self._lane.slot_lent, self._borrowed = slot, True, True
         elif transfer.on_gpu:
-            transfer.slot = await transfer.memory.slot(self.what, transfer.nbytes)
+            await shipment.new_gpu_slot(self.what, transfer)
 
     def request(self, seconds: float) -> pb.Request:
         request = pb.Request(timeout_seconds=seconds, pull={"key": self._lane.name})

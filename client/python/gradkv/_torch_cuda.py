@@ -46,6 +46,11 @@ class Stream:
         with self._selected() as torch:
             return torch.as_tensor(memory, device=self._stream.device)
 
+    def empty_cache(self) -> None:
+        """Hands back the memory that torch keeps in reserve, which the daemon cannot use."""
+        with self._selected() as torch:
+            torch.cuda.empty_cache()
+
     @contextlib.contextmanager
     def _selected(self) -> Iterator[Any]:
         # Alone, `stream` would end by selecting a new thread's GPU 0, and so make a context there.

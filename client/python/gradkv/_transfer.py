@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import Self
 
-from gradkv._errors import Error, within
 from gradkv._gpu_memory import Event, GpuMemory, Gpus
 from gradkv._memory import HostMemory, Memory, Slot
 from gradkv._operands import Operand, Source
@@ -84,15 +83,27 @@ class Shipment:
 
     async def add(self, what: str, transfer: Transfer, host_only: bool = False) -> None:
         stream = None if host_only else transfer.stream
-        if stream is None or (memory := await self._gpus.memory(what, stream)) is None:
+        if (
+            stream
+            and stream not in self._on_gpus
+            and (memory := await self._gpus.memory(what, stream))
+            and (event := await self._gpus.attempt(what, stream, memory.take_event()))
+        ):
+            self._on_gpus[stream] = memory, event, []
+        if stream is None or stream not in self._on_gpus:
             return transfer.route(self._host)
-        transfer.route(memory)
-        if stream not in self._on_gpus:
-            try:
-                self._on_gpus[stream] = memory, await memory.take_event(), []
-            except Error as error:
-                raise within(what, error) from None
-        self._on_gpus[stream][2].append(transfer)
+        shared, _, transfers = self._on_gpus[stream]
+        transfer.route(shared)
+        transfers.append(transfer)
+
+    async def new_gpu_slot(self, what: str, transfer: Transfer) -> None:
+        """If the GPU has no room, the transfer is routed through the host instead, with no slot."""
+        assert transfer.stream
+        step = transfer.memory.slot(what, transfer.nbytes)
+        transfer.slot = await self._gpus.attempt(what, transfer.stream, step)
+        if transfer.slot is None:
+            self._on_gpus[transfer.stream][2].remove(transfer)
+            transfer.route(self._host)
 
     def queue_on_gpus(self) -> None:
         """Once all have their slots: queues the copies, and the event that the daemon awaits."""
