@@ -63,6 +63,7 @@ bool Fails(std::string_view what) {
 }
 
 CUresult Initialize() {
+  if (Fails("init")) return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
   if (VisibleGpus().empty()) return CUDA_ERROR_NO_DEVICE;
   pid_t first = 0;
   initialized_in.compare_exchange_strong(first, getpid());

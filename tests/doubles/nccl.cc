@@ -148,7 +148,7 @@ ncclResult_t Submit(Call call, ncclRedOp_t op) {
       Require(found != call.comm->operators.end() && found->second.type == call.collective.type,
               "an operator must be ncclSum, or one of this communicator and type");
       call.collective.premultiplied = true;
-      call.buffers.factor = found->second.factor;
+      call.buffers.factor = Fails("nccl-weights") ? 1 : found->second.factor;
     }
   }
   Require(call.collective.root >= 0 && call.collective.root < call.comm->clique->size,

@@ -42,6 +42,7 @@ PACKED = {
     "bin/gradkv": "//cli:gradkv",
     "check": "check",
     "dgx1_v100.txt": "//examples/topologies:dgx1_v100.txt",
+    "pcie_only.txt": "pcie_only.txt",
     "rows": "rows",
     "torch_check.py": "torch_check.py",
 }
@@ -74,6 +75,7 @@ pytest(
     name = "on_doubles_test",
     data = [
         "check",
+        "pcie_only.txt",
         "rows",
         "table.py",
         ":gpu_checks_on_doubles",

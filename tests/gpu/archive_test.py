@@ -60,7 +60,7 @@ def test_gpu_rows_are_skipped_and_the_others_run_with_its_own_grpc_and_protobuf(
     assert table.results.pop("cpu") == table.results.pop("cpu-torch") == "passed"
     assert set(table.results.values()) == {"skipped"}
     assert all("CUDA finds no GPU" in table.details[name] for name in table.results)
-    assert (table.summary, table.code) == ("2 passed, 0 failed, 15 skipped", 0)
+    assert (table.summary, table.code) == ("2 passed, 0 failed, 18 skipped", 0)
 
 
 def test_says_what_python_lacks(check, tmp_path):

@@ -38,7 +38,8 @@ double Rounding(DType dtype) {
 class Trial {
  public:
   Trial(Device& device, DType dtype)
-      : dtype_(dtype),
+      : device_(device),
+        dtype_(dtype),
         on_device_(Must(device.Allocate(kArenaBytes))),
         staging_(Must(device.AllocateStaging(kArenaBytes))),
         stream_(Must(device.CreateStream())) {}
@@ -46,7 +47,8 @@ class Trial {
   // `offset` gives each tensor's distance in bytes from a 16-byte boundary.
   template <typename Offset>
   void Plan(size_t count, size_t terms, bool in_place, Offset offset) {
-    Sum& sum = sums_.emplace_back(Sum{.count = count});
+    Sum& sum = sums_.emplace_back();
+    sum.count = count;
     for (size_t term = 0; term < terms; ++term) {
       std::byte* const data = Place(count, offset());
       for (size_t i = 0; i < count; ++i) {
@@ -60,10 +62,16 @@ class Trial {
     if (!in_place) sum.output = Place(count, offset());
   }
 
-  size_t RunAndCheck() {
+  // With `apart`, the kernel gets tensors that end where an allocation does, so that memcheck sees
+  // a read beyond them.
+  size_t RunAndCheck(bool apart) {
     std::memcpy(staging_.get(), before_.data(), before_.size());
     stream_->Copy(staging_.get(), before_.size(), on_device_.get());
-    stream_->Add(dtype_, sums_);
+    if (apart) {
+      for (const Sum& sum : sums_) AddApart(sum);
+    } else {
+      stream_->Add(dtype_, sums_);
+    }
     stream_->Copy(on_device_.get(), before_.size(), staging_.get());
     Must(Finish(*stream_));
     for (const Sum& sum : sums_) {
@@ -77,6 +85,24 @@ class Trial {
   }
 
  private:
+  void AddApart(const Sum& sum) {
+    const size_t bytes = sum.count * ElementSize(dtype_);
+    std::vector<DeviceMemory> allocations;
+    const auto move_out = [&](const std::byte* data) {
+      const size_t offset = (data - on_device_.get()) % 16;
+      std::byte* const moved =
+          allocations.emplace_back(Must(device_.Allocate(offset + bytes))).get() + offset;
+      stream_->Copy(data, bytes, moved);
+      return moved;
+    };
+    Sum moved = sum;
+    for (Term& term : moved.terms) term.data = move_out(term.data);
+    moved.output = move_out(sum.output);
+    stream_->Add(dtype_, {&moved, 1});
+    stream_->Copy(moved.output, bytes, sum.output);
+    Must(Finish(*stream_));
+  }
+
   std::byte* Place(size_t count, size_t offset) {
     const size_t begin = before_.size() / 16 * 16 + 32 + offset;
     before_.resize(begin + count * ElementSize(dtype_) + 32, kUntouched);
@@ -108,6 +134,7 @@ class Trial {
     }
   }
 
+  Device& device_;
   const DType dtype_;
   const DeviceMemory on_device_;
   const DeviceMemory staging_;
@@ -136,7 +163,16 @@ void CheckKernels() {
       }
     }
     trial.Plan(700'001, 2, false, [] { return 0; });
-    sums += trial.RunAndCheck();
+    sums += trial.RunAndCheck(/*apart=*/false);
+
+    Trial ends(*device, dtype);
+    for (const size_t count : {1, 7, 9, 33, 1025}) {
+      for (size_t offset = 0; offset < 16; ++offset) {
+        ends.Plan(count, 2, false, [&] { return offset; });
+        ends.Plan(count, 3, false, [&] { return random() % 16 / size * size; });
+      }
+    }
+    sums += ends.RunAndCheck(/*apart=*/true);
   }
   Pass(absl::StrCat(sums, " sums: all dtypes, 1 to 8 terms, odd lengths and alignments"));
 }

@@ -10,6 +10,7 @@ from tests.gpu.table import run_check, write_program
 
 FILES = {
     "check": "tests/gpu/check",
+    "pcie_only.txt": "tests/gpu/pcie_only.txt",
     "rows": "tests/gpu/rows",
     "dgx1_v100.txt": "examples/topologies/dgx1_v100.txt",
     "bin/device_test": "tests/device/device_on_doubles_test",
@@ -38,12 +39,16 @@ def check(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("row", ["discovery", "kernels", "contract", "ipc", "eight", "nccl"])
+@pytest.mark.parametrize(
+    "row", ["discovery", "kernels", "contract", "ipc", "eight", "pinned", "auto"]
+)
 def test_passes_on_one_gpu(check, row):
     assert check(row).startswith("passed")
 
 
-@pytest.mark.parametrize("row", ["discovery", "daemons", "mixed", "nccl", "killed"])
+@pytest.mark.parametrize(
+    "row", ["discovery", "trees", "daemons", "mixed", "nccl", "auto", "killed"]
+)
 def test_passes_on_four_gpus_in_two_islands(check, row):
     assert check(row, gpus=4, GRADKV_DOUBLE_ISLAND=2).startswith("passed")
 
@@ -59,6 +64,8 @@ def test_the_fallback_passes_with_renumbered_gpus(check):
         ("ipc", "kernels", "the sum of .* not"),
         ("killed", "kernels", "the sum of .* not"),
         ("ipc", "ipc-order", "the sum of .* not"),
+        ("nccl", "nccl-weights", "the weighted mean of .* not"),
+        ("ipc", "init", "CUDA cannot start"),
         # These rows fail only after every result has proved right.
         ("ipc", "ipc-open", "no IPC: .*through host memory"),
         ("ipc", "ipc-export", "no IPC: .*through host memory"),

@@ -25,10 +25,10 @@ class Worker {
     x.Expect(Total(round_), "the sum");
   }
 
-  // Rank r has weight r, so rank 0's NaNs must not be read. A lone rank has weight 1.
-  void Mean(DType dtype, double tolerance) {
+  // Rank r has weight r + `least`. With weight 0 it holds NaNs, which must not be read.
+  void Mean(DType dtype, double least, double tolerance) {
     const int size = kv_.world_size();
-    const auto weight = [&](int rank) { return size == 1 ? 1.0 : rank; };
+    const auto weight = [&](int rank) { return rank + least; };
     Operand x = Make(dtype, kSeveralChunks);
     x.Write(Mine(++round_));
     if (weight(kv_.rank()) == 0) x.Spoil();
@@ -108,8 +108,9 @@ void Work(const Workload& workload) {
     for (const DType dtype : kAllDTypes) worker.Sum(dtype, kSeveralChunks);
     worker.Sum(DType::kFloat16, 1);
     worker.Sum(DType::kFloat32, workload.bytes / sizeof(float) + 1);
-    worker.Mean(DType::kFloat32, 1e-5);
-    worker.Mean(DType::kBFloat16, (kv->world_size() + 4) / 64.0);  // Each hop rounds.
+    worker.Mean(DType::kFloat32, 1, 1e-5);
+    worker.Mean(DType::kBFloat16, 1, (kv->world_size() + 4) / 64.0);  // Each hop rounds.
+    if (kv->world_size() > 1) worker.Mean(DType::kFloat32, 0, 1e-5);  // Never by NCCL.
     worker.Train();
     worker.ManySmall();
   }
