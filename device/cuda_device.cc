@@ -74,12 +74,15 @@ class CudaStream final : public Stream {
   // Not cudaLaunchHostFunc, whose function is never called once the device has failed.
   void Notify(Callback done) override {
     auto* const pending = new Pending{gpu_, std::exchange(error_, {}), std::move(done)};
-    const absl::Status queued = OnGpu(
-        gpu_, "queue a callback", [&] { return cudaStreamAddCallback(handle_, Call, pending, 0); });
-    if (queued.ok()) return;
-    pending->error.Update(queued);
+    bool queued = false;
+    Try("queue a callback", [&] {
+      const cudaError_t error = cudaStreamAddCallback(handle_, Call, pending, 0);
+      queued = error == cudaSuccess;
+      return error == cudaErrorNotSupported ? cudaSuccess : error;  // Under MPS before Volta.
+    });
+    if (queued) return;
     Drain();
-    error_ = absl::OkStatus();
+    pending->error.Update(std::exchange(error_, {}));
     Call(handle_, cudaSuccess, pending);
   }
 
@@ -136,6 +139,8 @@ class CudaDevice final : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override {
+    const absl::ReaderMutexLock lock(AllocationLock());
+    GRADKV_RETURN_IF_ERROR(OnGpu(gpu_, "load its kernels", [] { return LoadSumKernels(); }));
     cudaStream_t handle = nullptr;
     GRADKV_RETURN_IF_ERROR(OnGpu(gpu_, "create a stream", [&] {
       return cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking);
@@ -202,13 +207,16 @@ cudaError_t Describe(int gpu, int count, CudaGpu& out) {
 absl::StatusOr<int> CountCudaDevices() {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0) {
-    return absl::UnavailableError("no driver is installed");
+    return absl::UnavailableError("CUDA finds no GPU (no driver is installed)");
   }
   int count = 0;
   const cudaError_t error = cudaGetDeviceCount(&count);
   if (error == cudaSuccess && count > 0) return count;
-  return absl::UnavailableError(
-      cudaGetErrorString(error == cudaSuccess ? cudaErrorNoDevice : error));
+  if (error == cudaSuccess || error == cudaErrorNoDevice) {
+    return absl::UnavailableError(
+        absl::StrCat("CUDA finds no GPU (", cudaGetErrorString(cudaErrorNoDevice), ")"));
+  }
+  return absl::InternalError(absl::StrCat("CUDA cannot start: ", cudaGetErrorString(error)));
 }
 
 }  // namespace
@@ -232,14 +240,10 @@ cudaStream_t HandleOf(const Stream& stream) {
 }
 
 absl::StatusOr<std::vector<CudaGpu>> ListCudaGpus() {
-  const absl::StatusOr<int> count = CountCudaDevices();
-  if (!count.ok()) {
-    return absl::UnavailableError(
-        absl::StrCat("CUDA finds no GPU (", count.status().message(), ")"));
-  }
-  std::vector<CudaGpu> gpus(*count);
-  for (int gpu = 0; gpu < *count; ++gpu) {
-    if (const cudaError_t error = Describe(gpu, *count, gpus[gpu]); error != cudaSuccess) {
+  GRADKV_ASSIGN_OR_RETURN(const int count, CountCudaDevices());
+  std::vector<CudaGpu> gpus(count);
+  for (int gpu = 0; gpu < count; ++gpu) {
+    if (const cudaError_t error = Describe(gpu, count, gpus[gpu]); error != cudaSuccess) {
       return absl::InternalError(
           absl::StrCat("CUDA cannot describe GPU ", gpu, ": ", cudaGetErrorString(error)));
     }

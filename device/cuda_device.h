@@ -10,8 +10,8 @@
 
 namespace gradkv {
 
-// At least one, or an error that says why there is none. Safe on a machine with no driver. It makes
-// no context.
+// At least one. Unavailable if there is no driver or no GPU, and another error if the driver is
+// broken. It makes no context.
 absl::StatusOr<std::vector<CudaGpu>> ListCudaGpus();
 
 // On the GPU that CUDA numbers so, which gets its context at the device's first use. Several

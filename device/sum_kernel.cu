@@ -10,6 +10,17 @@ __global__ void __launch_bounds__(SumLaunch::kThreads) SumKernel(const SumLaunch
 
 }  // namespace
 
+cudaError_t LoadSumKernels() {
+  for (const DType dtype : kAllDTypes) {
+    const cudaError_t error = sum_kernel::WithElementType(dtype, [](auto element) {
+      cudaFuncAttributes unused;
+      return cudaFuncGetAttributes(&unused, SumKernel<decltype(element)>);
+    });
+    if (error != cudaSuccess) return error;
+  }
+  return cudaSuccess;
+}
+
 // Unlike <<<>>>, cudaLaunchKernel returns its own error and not the thread's last one.
 cudaError_t LaunchSums(DType dtype, const SumLaunch& launch, cudaStream_t stream) {
   return sum_kernel::WithElementType(dtype, [&](auto element) {

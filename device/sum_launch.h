@@ -46,8 +46,13 @@ struct SumLaunch {
 
 static_assert(sizeof(SumLaunch) <= 4096, "the limit on a kernel's arguments");
 
-// The stream's device must be current. This is all that sum_kernel.cu defines, so a program that
-// brings its own needs no GPU code.
+// These two are all that sum_kernel.cu defines, so a program that brings its own needs no GPU code.
+
+// Onto the current device. CUDA would otherwise load a kernel at its first launch, which may wait
+// for all other kernels.
+cudaError_t LoadSumKernels();
+
+// The stream's device must be current.
 cudaError_t LaunchSums(DType dtype, const SumLaunch& launch, cudaStream_t stream);
 
 }  // namespace gradkv

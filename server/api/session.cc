@@ -92,8 +92,8 @@ void Session::OnRequest(const v1::Request& request) {
     Send(request.id(), ReplyWith(absl::FailedPreconditionError(
                            "calls come after the reply to Join, and before Close")));
   } else if (request.has_create_event() || !request.allocate().gpu().empty()) {
-    if (const absl::Status status = Export(request); !status.ok())
-      Send(request.id(), ReplyWith(status));
+    const absl::Status status = Export(request);
+    if (!status.ok()) Send(request.id(), ReplyWith(status));
   } else if (request.has_allocate() || request.has_release()) {
     ManageMemory(request);
   } else if (request.call_case() == v1::Request::CALL_NOT_SET) {
@@ -119,8 +119,9 @@ absl::Status Session::Join(const v1::Request& request) {
   }
   if (!join.ticket().empty()) {
     const auto cut = [weak = weak_from_this()] {
-      if (const auto session = weak.lock())
+      if (const auto session = weak.lock()) {
         session->OnGone("its process ended without closing", /*process_ended=*/true);
+      }
     };
     GRADKV_ASSIGN_OR_RETURN(auto lifeline, services_.descriptors.Claim(join.ticket(), cut));
     memory_.Share(std::move(lifeline));
@@ -264,8 +265,9 @@ void Session::Submit(Incoming incoming) {
 
 // Puts the reply's bytes where the client wants them, or where they are cheapest for it to get.
 void Session::Deliver(uint64_t id, const SessionMemory::Placement& placement, v1::Reply reply) {
-  if (placement.result && !reply.has_error() && reply.data().empty())
+  if (placement.result && !reply.has_error() && reply.data().empty()) {
     reply.set_data(placement.result->Lend());
+  }
   const absl::Cord data = reply.data();
   const std::shared_ptr<Session> self = shared_from_this();
   if (placement.output && !data.empty()) {

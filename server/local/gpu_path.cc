@@ -106,6 +106,13 @@ absl::Status GpuPath::OpenNccl() {
   return absl::OkStatus();
 }
 
+absl::Status GpuPath::Reserve(int card) {
+  for (int place = 0; place < layout_.machine.size(); ++place) {
+    if (layout_.cards[place] == card) GRADKV_RETURN_IF_ERROR(trees_.Reserve(place));
+  }
+  return absl::OkStatus();
+}
+
 std::string GpuPath::Describe() const {
   std::string way = "trees";
   if (nccl_ && nccl_->usable()) {

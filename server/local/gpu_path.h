@@ -25,6 +25,9 @@ class GpuPath {
   const GpuLayout& layout() const { return layout_; }
   std::string Describe() const;
 
+  // Takes now what trees need on the card, since its worker may fill it later. It may block.
+  absl::Status Reserve(int card);
+
   std::unique_ptr<LocalReducer> ForWorkers(const std::vector<int>& local_ranks);
 
  private:

@@ -17,7 +17,7 @@
 namespace gradkv {
 namespace {
 
-// A client that gets this stages through the host, which is no cure for a GPU that is full.
+// A GPU that is full may have room later, and the other causes last.
 absl::Status CannotShare(const absl::Status& why) {
   const absl::StatusCode code =
       absl::IsResourceExhausted(why) ? why.code() : absl::StatusCode::kFailedPrecondition;
@@ -62,6 +62,7 @@ class BackEnd final : public LocalBackEnd {
   void ExportMemory(std::string uuid, size_t bytes, Then<ExportedBuffer> then) override {
     Export(
         std::move(uuid), std::move(then), [this, bytes](int gpu) -> absl::StatusOr<ExportedBuffer> {
+          GRADKV_RETURN_IF_ERROR((*Gpus())->Reserve(gpu));
           GRADKV_ASSIGN_OR_RETURN(ExportedMemory exported, ExportedMemory::Create(gpu, bytes));
           const DeviceMemory memory = FreedAside(std::move(exported.memory));
           return ExportedBuffer{{{memory, memory.get()}, bytes, gpu}, std::move(exported.handle)};

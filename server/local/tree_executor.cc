@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <future>
 #include <utility>
 
 namespace gradkv {
@@ -15,6 +16,19 @@ constexpr size_t kLookAhead = 256;
 TreeExecutor::TreeExecutor(Devices devices, Grid<Route> routes, ThreadPool& pool)
     : devices_(std::move(devices)), routes_(std::move(routes)), pool_(pool) {
   for (int i = 0; i < kSlots; ++i) idle_.push_back(&slots_.emplace_back(devices_, routes_));
+  std::ranges::reverse(idle_);
+}
+
+absl::Status TreeExecutor::Reserve(int gpu) {
+  std::packaged_task<absl::Status()> reserve([&] { return slots_.front().Reserve(gpu); });
+  std::future<absl::Status> reserved = reserve.get_future();
+  opener_.Submit(std::move(reserve));
+  absl::Status status = reserved.get();
+  const absl::MutexLock lock(mutex_);
+  idle_.insert(idle_.begin(), resting_.begin(), resting_.end());
+  resting_.clear();
+  Dispatch();
+  return status;
 }
 
 void TreeExecutor::Run(LocalPass pass, const std::shared_ptr<PendingPlan>& plan,
@@ -55,34 +69,49 @@ void TreeExecutor::StartNext() {
   absl::ReleasableMutexLock lock(mutex_);
   TreeSlot& slot = *idle_.back();
   idle_.pop_back();
-  Passes passes;
-  Bundle bundle = TakeBundle(passes);
+  Tasks tasks;
+  Bundle bundle = TakeBundle(tasks);
   starting_ = false;
   Dispatch();
   lock.Release();
-  slot.Start(std::move(bundle),
-             [this, &slot, passes = std::move(passes)](const absl::Status& status) mutable {
-               pool_.Submit([this, &slot, passes = std::move(passes), status] {
-                 Finish(slot, passes, status);
-               });
-             });
+  if (slot.Load(std::move(bundle))) return slot.Start(ThenFinish(slot, std::move(tasks)));
+  opener_.Submit(
+      [this, &slot, tasks = std::move(tasks)]() mutable { OpenAndStart(slot, std::move(tasks)); });
 }
 
-Bundle TreeExecutor::TakeBundle(Passes& passes) {
+void TreeExecutor::OpenAndStart(TreeSlot& slot, Tasks tasks) {
+  const absl::Status opened = slot.Open();
+  if (opened.ok()) return slot.Start(ThenFinish(slot, std::move(tasks)));
+  if (!absl::IsResourceExhausted(opened) || &slot == &slots_.front()) {
+    return ThenFinish(slot, std::move(tasks))(opened);
+  }
+  const absl::MutexLock lock(mutex_);
+  resting_.push_back(&slot);
+  waiting_.insert(waiting_.begin(), tasks.begin(), tasks.end());
+  Dispatch();
+}
+
+Stream::Callback TreeExecutor::ThenFinish(TreeSlot& slot, Tasks tasks) {
+  return [this, &slot, tasks = std::move(tasks)](const absl::Status& status) mutable {
+    pool_.Submit([this, &slot, tasks = std::move(tasks), status] { Finish(slot, tasks, status); });
+  };
+}
+
+Bundle TreeExecutor::TakeBundle(Tasks& tasks) {
   Bundle bundle(waiting_.front().piece);
-  passes.push_back(std::move(waiting_.front().pass));
+  tasks.push_back(std::move(waiting_.front()));
   waiting_.pop_front();
   if (bundle.bytes() >= Bundle::kMaxBytes) return bundle;
   const auto end = waiting_.begin() + std::min(waiting_.size(), kLookAhead);
   for (auto task = waiting_.begin(); task != end; ++task) {
-    if (bundle.TryAppend(task->piece)) passes.push_back(std::exchange(task->pass, nullptr));
+    if (bundle.TryAppend(task->piece)) tasks.push_back(std::exchange(*task, {}));
   }
   waiting_.erase(std::remove_if(waiting_.begin(), end, [](const Task& task) { return !task.pass; }),
                  end);
   return bundle;
 }
 
-void TreeExecutor::Finish(TreeSlot& slot, const Passes& passes, const absl::Status& status) {
+void TreeExecutor::Finish(TreeSlot& slot, const Tasks& tasks, const absl::Status& status) {
   if (status.ok()) slot.Deliver();
   {
     const absl::MutexLock lock(mutex_);
@@ -90,7 +119,7 @@ void TreeExecutor::Finish(TreeSlot& slot, const Passes& passes, const absl::Stat
     Dispatch();
   }
   // Last, because a pass's `done` may lead to the end of this executor.
-  for (const std::shared_ptr<Countdown>& pass : passes) pass->Finish(status);
+  for (const Task& task : tasks) task.pass->Finish(status);
 }
 
 }  // namespace gradkv

@@ -1,5 +1,6 @@
 #include "server/local/tree_slot.h"
 
+#include <algorithm>
 #include <ranges>
 #include <utility>
 
@@ -8,11 +9,44 @@
 
 namespace gradkv {
 
-void TreeSlot::Start(Bundle bundle, Stream::Callback done) {
+bool TreeSlot::Load(Bundle bundle) {
   bundle_ = std::move(bundle);
   AssignRoles();
-  if (absl::Status status = OpenLanes(); !status.ok()) return std::move(done)(std::move(status));
+  using std::ranges::all_of;
+  return all_of(gpus_, [&](int gpu) { return lanes_[gpu].open; }) &&
+         all_of(tree().edges, [&](Tree::Edge edge) { return through_host_.contains(edge); }) &&
+         all_of(GpusThatStage(), [&](int gpu) { return lanes_[gpu].staging != nullptr; });
+}
 
+absl::Status TreeSlot::Open() {
+  for (const int gpu : gpus_) {
+    GRADKV_RETURN_IF_ERROR(Reserve(gpu));
+    lanes_[gpu].open = true;
+  }
+  for (const auto [parent, child] : tree().edges) {
+    through_host_[{parent, child}] = routes_[parent][child].kind == Route::Kind::kHostMemory ||
+                                     !devices_[parent]->Reaches(*devices_[child]) ||
+                                     !devices_[child]->Reaches(*devices_[parent]);
+  }
+  for (const int gpu : GpusThatStage()) {
+    if (lanes_[gpu].staging != nullptr) continue;
+    GRADKV_ASSIGN_OR_RETURN(lanes_[gpu].staging, devices_[gpu]->AllocateStaging(kStagingBytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TreeSlot::Reserve(int gpu) {
+  Lane& lane = lanes_[gpu];
+  if (lane.stream != nullptr) return absl::OkStatus();
+  Device& device = *devices_[gpu];
+  GRADKV_ASSIGN_OR_RETURN(DeviceMemory scratch, device.Allocate(kScratchBytes));
+  GRADKV_ASSIGN_OR_RETURN(lane.ready, device.CreateEvent());
+  GRADKV_ASSIGN_OR_RETURN(lane.stream, device.CreateStream());
+  lane.scratch = std::move(scratch);
+  return absl::OkStatus();
+}
+
+void TreeSlot::Start(Stream::Callback done) {
   if (from_host_) Upload();
   for (const int gpu : gpus_ | std::views::reverse) ReduceAt(gpu);
   Broadcast();
@@ -55,34 +89,16 @@ void TreeSlot::AssignRoles() {
     Lane& lane = lanes_[child];
     lane.feeds_output |= !lane.outputs.empty();
     lanes_[parent].feeds_output |= lane.feeds_output;
-    lane.through_host = routes_[parent][child].kind == Route::Kind::kHostMemory ||
-                        !devices_[parent]->Reaches(*devices_[child]) ||
-                        !devices_[child]->Reaches(*devices_[parent]);
   }
 }
 
-absl::Status TreeSlot::OpenLanes() {
-  for (const int gpu : gpus_) {
-    Lane& lane = lanes_[gpu];
-    if (lane.stream != nullptr) continue;
-    Device& device = *devices_[gpu];
-    GRADKV_ASSIGN_OR_RETURN(lane.scratch, device.Allocate(kScratchBytes));
-    GRADKV_ASSIGN_OR_RETURN(lane.ready, device.CreateEvent());
-    GRADKV_ASSIGN_OR_RETURN(lane.stream, device.CreateStream());
+std::vector<int> TreeSlot::GpusThatStage() const {
+  std::vector<int> gpus;
+  if (from_host_ || to_host_) gpus.push_back(tree().root);
+  for (const Tree::Edge& edge : tree().edges) {
+    if (through_host_.at(edge)) gpus.insert(gpus.end(), {edge.parent, edge.child});
   }
-  for (const auto [parent, child] : tree().edges) {
-    if (!lanes_[child].through_host) continue;
-    GRADKV_RETURN_IF_ERROR(OpenStaging(parent));
-    GRADKV_RETURN_IF_ERROR(OpenStaging(child));
-  }
-  return from_host_ || to_host_ ? OpenStaging(tree().root) : absl::OkStatus();
-}
-
-absl::Status TreeSlot::OpenStaging(int gpu) {
-  if (lanes_[gpu].staging == nullptr) {
-    GRADKV_ASSIGN_OR_RETURN(lanes_[gpu].staging, devices_[gpu]->AllocateStaging(kStagingBytes));
-  }
-  return absl::OkStatus();
+  return gpus;
 }
 
 // A source is the total already. Inputs in host memory become one more input of the root.
@@ -115,8 +131,8 @@ void TreeSlot::ReduceAt(int gpu) {
     Lane& from = lanes_[child];
     if (parent != gpu || !from.value) continue;
     make_room();
-    terms.push_back(
-        Fetch(from, from.through_host, lane, Scratch(lane, terms.empty() ? 0 : ++fetched)));
+    terms.push_back(Fetch(from, through_host_.at({parent, child}), lane,
+                          Scratch(lane, terms.empty() ? 0 : ++fetched)));
   }
   if (terms.empty()) return;
   if (terms.size() == 1 && (terms[0].packed || !bundle_->is_fine_grained())) {
@@ -132,7 +148,8 @@ void TreeSlot::Broadcast() {
   for (const auto [parent, child] : tree().edges) {
     Lane& lane = lanes_[child];
     if (!lane.feeds_output) continue;
-    SetValue(lane, Fetch(lanes_[parent], lane.through_host, lane, PlaceForTotal(lane)));
+    SetValue(lane,
+             Fetch(lanes_[parent], through_host_.at({parent, child}), lane, PlaceForTotal(lane)));
   }
   for (const int gpu : gpus_) {
     Lane& lane = lanes_[gpu];

@@ -2,6 +2,7 @@
 #define GRADKV_SERVER_LOCAL_TREE_SLOT_H_
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -26,9 +27,17 @@ class TreeSlot {
   TreeSlot(const Devices& devices, const Grid<Route>& routes)
       : devices_(devices), routes_(routes), lanes_(devices.size()) {}
 
+  // Returns whether the slot has all that the bundle needs. If not, Open() comes before Start().
+  bool Load(Bundle bundle);
+
+  // These two may block. One thread makes all calls of them, and it may Reserve() scratch memory
+  // and a stream on a GPU while another uses the slot.
+  absl::Status Open();
+  absl::Status Reserve(int gpu);
+
   // Reads what the bundle has in host memory, and queues all its work. `done` is called as for
-  // Stream::Notify() when every stream has finished. Only then may the slot start another bundle.
-  void Start(Bundle bundle, Stream::Callback done);
+  // Stream::Notify() when every stream has finished. Only then may the slot load another bundle.
+  void Start(Stream::Callback done);
 
   // After a `done` with no error, writes what goes to host memory.
   void Deliver() const;
@@ -40,7 +49,6 @@ class TreeSlot {
   struct Role {
     std::vector<Column> inputs;
     std::vector<Column> outputs;
-    bool through_host = false;  // Between it and its parent.
     bool feeds_output = false;  // Its own, or one further down.
 
     // The subtree's reduction on the way up, if it has inputs, and the total on the way down.
@@ -54,6 +62,7 @@ class TreeSlot {
     DeviceMemory staging;
     std::unique_ptr<Event> ready;  // Recorded when `value`, or `staged`, is complete.
     std::unique_ptr<Stream> stream;
+    bool open = false;  // Set by Open(), so that Load() need not look at what Reserve() writes.
   };
 
   const Tree& tree() const { return bundle_->tree(); }
@@ -62,8 +71,7 @@ class TreeSlot {
   Column PlaceForTotal(const Lane& lane) const;
 
   void AssignRoles();
-  absl::Status OpenLanes();
-  absl::Status OpenStaging(int gpu);
+  std::vector<int> GpusThatStage() const;
   void Upload();
   void ReduceAt(int gpu);
   void Broadcast();
@@ -74,7 +82,8 @@ class TreeSlot {
 
   const Devices& devices_;
   const Grid<Route>& routes_;
-  std::vector<Lane> lanes_;  // By GPU.
+  std::vector<Lane> lanes_;                  // By GPU.
+  std::map<Tree::Edge, bool> through_host_;  // For the links that have been opened.
 
   std::optional<Bundle> bundle_;
   std::vector<int> gpus_;  // Those of the bundle's tree, parents before children.

@@ -178,7 +178,7 @@ def test_a_worker_that_dies_behind_its_event_ends_only_its_job(simulate, job, cl
 
 
 def test_a_closed_lifeline_frees_the_memory(simulate, job):
-    daemon = simulate(env=[f"GRADKV_DOUBLE_MEMORY={8 << 20}"])
+    daemon = simulate(env=[f"GRADKV_DOUBLE_MEMORY={16 << 20}"])
     (first,), (second,) = job([daemon], [None]), job([daemon], [None], "other")
     allocate = {"size": 6 << 20, "gpu": uuid_of(0)}
     first.call(allocate=allocate)
@@ -193,6 +193,16 @@ def test_a_closed_lifeline_frees_the_memory(simulate, job):
 
     second.call(release={"segment": wait_for(allocated, "free memory").segment.id})
     second.call(allocate=allocate)
+
+
+def test_a_job_goes_on_when_its_gpu_has_no_room_for_more_slots(simulate, job):
+    daemon = simulate("--chunk-size", "4KiB", env=[f"GRADKV_DOUBLE_MEMORY={10 << 20}"])
+    workers = job([daemon] * 2, [0, 1])
+    values = np.arange(200_000, dtype=np.float32)
+    together(workers, lambda rank: {"init": {"key": "w"}, **workers[rank].write(values)})
+    push_pull = {"push_pull": {"key": "w"}, "output": workers[0].place()}
+    together(workers, lambda rank: push_pull | workers[rank].write(values))
+    np.testing.assert_array_equal(workers[1].read(values), 2 * values)
 
 
 def test_bad_requests_fail_alone(simulate, job):

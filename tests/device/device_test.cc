@@ -30,7 +30,9 @@ class DeviceTest : public testing::TestWithParam<std::string> {
       for (const unsigned seed : {1, 2}) devices_.push_back(MakeHostDevice(RandomDelays(seed)));
     } else {
       const absl::StatusOr<std::vector<CudaGpu>> gpus = ListCudaGpus();
-      if (!gpus.ok()) GTEST_SKIP() << "needs a GPU: " << gpus.status().message();
+      if (absl::IsUnavailable(gpus.status()))
+        GTEST_SKIP() << "needs a GPU: " << gpus.status().message();
+      ASSERT_EQ(gpus.status(), absl::OkStatus());
       devices_.push_back(MakeCudaDevice(0));
       devices_.push_back(MakeCudaDevice(gpus->size() > 1 && (*gpus)[1].can_access[0] ? 1 : 0));
     }

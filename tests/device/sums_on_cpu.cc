@@ -37,6 +37,8 @@ void MapToCpu(SumLaunch& launch, size_t element_size) {
 
 }  // namespace
 
+cudaError_t LoadSumKernels() { return cudaSuccess; }
+
 cudaError_t LaunchSums(DType dtype, const SumLaunch& launch, cudaStream_t stream) {
   if (launch.blocks == 0) return cudaErrorInvalidConfiguration;
   return sum_kernel::WithElementType(dtype, [&]<typename T>(T) {

@@ -209,7 +209,7 @@ TEST(ExportTest, MemoryIsZeroedAndGivenBack) {
     GpuRig rig;
     const Buffer memory = Export(rig, 2, 1000).value().memory;
     EXPECT_EQ(memory.gpu(), 2);
-    EXPECT_EQ(Count().device_bytes - before, 2 << 20);
+    EXPECT_EQ(Count().device_bytes - before, (2 + 8) << 20);  // With one slot's scratch memory.
     std::vector<std::byte> result(1000, std::byte{1});
     const LocalPass pass{
         .bytes = 1000, .inputs = {{0, memory.data(), 1, 2}}, .result = result.data()};
@@ -219,7 +219,7 @@ TEST(ExportTest, MemoryIsZeroedAndGivenBack) {
   EXPECT_EQ(Count().device_bytes, before);
 }
 
-TEST(ExportTest, OnlyAFullGpuIsNoReasonToStage) {
+TEST(ExportTest, AFullGpuHasAnErrorOfItsOwn) {
   GpuRig rig({.topology = BuildMachine(BehindASwitch(2)), .devices = {1, 1}});
   EXPECT_EQ(Export(rig, 1, ~size_t{0}).status().code(), absl::StatusCode::kResourceExhausted);
   const absl::Status elsewhere = Export(rig, 0, 8).status();

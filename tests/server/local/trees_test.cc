@@ -281,6 +281,16 @@ TEST(TreesTest, AFailureAtAnyStepIsReported) {
   EXPECT_EQ(values, (std::vector<float>{7, 7, 7}));
 }
 
+TEST(TreesTest, ReservedMemoryCarriesAllPassesOnDevicesThatFillUp) {
+  Rig rig(3, RandomDelays);
+  for (const int gpu : {0, 1, 2}) {
+    ASSERT_EQ(rig.executor->Reserve(gpu), absl::OkStatus());
+    rig.gpus[gpu]->full = true;
+  }
+  HostTreeReducer reducer(ChainOfThree(), {0, 1, 2}, *rig.executor);
+  CheckRandomPasses(reducer, 3, 3000, 50, 1);
+}
+
 TEST(TreesTest, ADeviceWithNoMemoryFailsPassesOnlyWhileItHasNone) {
   Rig rig(3, RandomDelays);
   HostTreeReducer reducer(ChainOfThree(), {0, 1, 2}, *rig.executor);
