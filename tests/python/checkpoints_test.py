@@ -128,6 +128,72 @@ def test_a_load_inside_a_loop_turns_it_back(kv, place):
     whole = indices(kv.batches("other", **PLAN))
     assert seen == whole[:3] + whole[1:]
     assert kv.pull("steps") == len(whole)
+    assert len(kv.batches("train", **PLAN)) == len(whole)
+
+
+@pytest.mark.parametrize("saved_after", range(6))
+def test_later_loops_end_where_they_would_have(kv, saved_after):
+    place, batches = jobs.new_job(), kv.batches("train", size=2, global_batch=2, epochs=2)
+    for _ in range(3):
+        for batch in batches:
+            if batch.epoch == saved_after:
+                kv.save(place)
+    kv.load(place)
+    assert [batch.epoch for _ in range(3) for batch in batches] == [*range(saved_after + 1, 6)]
+
+
+def test_batches_that_are_not_resumable_are_neither_saved_nor_moved(kv, place):
+    first = indices(kv.batches("unsaved", resumable=False, **PLAN), 2)
+    indices(kv.batches("saved", **PLAN), 2)
+    before = kv.batches("saved", resumable=False, **PLAN)
+    kv.save(place)
+    kv.load(place)
+    after = kv.batches("saved", resumable=False, **PLAN)
+    for batches in before, after, kv.batches("unsaved", **PLAN):
+        assert indices(batches, 2) == first
+    assert len(kv.batches("saved", **PLAN)) == 3
+
+
+def test_a_save_behind_a_load_holds_the_loaded_position(run, place):
+    def work(kv):
+        batches = kv.batches("train", **PLAN)
+        indices(batches, 1)
+        kv.save(place)
+        indices(batches, 2)
+        kv.load_async(place)
+        kv.save(f"{place} again")
+        kv.load(f"{place} again")
+        return len(batches)
+
+    assert run(2, work) == [4, 4]
+
+
+def test_a_load_behind_a_save_gets_the_position_at_that_call(run, place):
+    def work(kv):
+        kv.init("w", np.ones(100_000))
+        batches = kv.batches("train", **PLAN)
+        indices(batches, 1)
+        kv.save_async(place)
+        kv.save_async(f"{place} again")
+        kv.load(place)
+        return len(batches)
+
+    assert run(2, work) == [4, 4]
+
+
+def test_close_waits_for_a_load_to_move_the_batches(kv, place):
+    batches = kv.batches("train", **PLAN)
+    kv.save(place)
+    indices(batches, 2)
+    loading = kv.load_async(place)
+    kv.close()
+    assert (loading.result(0), len(batches)) == (None, 5)
+
+
+def test_close_raises_the_failure_of_a_load_that_nobody_read(kv):
+    kv.load_async("missing")
+    with pytest.raises(gradkv.NotFoundError, match="missing"):
+        kv.close()
 
 
 def test_a_batch_that_was_only_fetched_ahead_does_not_count(kv, place):

@@ -67,6 +67,32 @@ def test_staleness_holds_back_the_worker_that_is_ahead(pair):
     assert waiting.result() == 12
 
 
+@pytest.mark.parametrize("loaded", [False, True])
+def test_a_pull_that_staleness_holds_back_holds_no_push(run, loaded):
+    x, place = np.ones(10_000), jobs.new_job()
+
+    def create(kv):
+        kv.init("k", x * 0, mode="async", staleness=0)
+        kv.save(place)
+
+    def work(kv):
+        kv.load(place) if loaded else create(kv)
+        if kv.rank == 1:
+            kv.barrier()
+            kv.push("k", x * 100)
+            return kv.push_pull("k", x * 0)
+        kv.push("k", x).result()
+        held = kv.pull_async("k")
+        kv.push("k", x * 10)
+        assert not held.done()
+        kv.barrier()
+        return held.result()
+
+    if loaded:
+        run(2, create)
+    assert_array_equal(run(2, work), [x * 101, x * 111])
+
+
 def test_two_bit_sends_thresholds_and_keeps_the_rest(kv):
     compression = Compression("two_bit", threshold=2)
     kv.init("k", X * 0.1, compression=compression)

@@ -123,6 +123,20 @@ def test_a_row_is_stored_from_its_push_until_it_is_deleted(run, mode):
     assert first == second
 
 
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_with_no_ids_any_empty_rows_will_do(run, mode):
+    nothing = [[], (), np.array([]), np.empty((0, 5), np.uint8), torch.tensor([])]
+
+    def work(kv):
+        kv.init_table("t", 2, optimizer=gradkv.Sgd(1), mode=mode)
+        for empty in nothing:
+            kv.push_rows("t", *[([1], ROW), (empty, empty)][kv.rank]).result()
+        kv.barrier()
+        return exported(kv)
+
+    assert run(2, work) == [{1: [-5, -5]}] * 2
+
+
 def test_a_retried_push_of_rows_counts_once(kv):
     kv.init_table("t", 2, mode="async")
     for retry_id in (1, 2, 1):
@@ -145,6 +159,8 @@ def test_a_retried_push_of_rows_counts_once(kv):
         (lambda kv: kv.push_rows("t", 1, 1.0), r"the shape of ids, \[\]"),
         (lambda kv: kv.push_rows("t", [1], np.ones((1, 2))), r"are float32\[2\].*float64\[2\]"),
         (lambda kv: kv.push_rows("t", [1], ROW[:, :1]), r"these are float32\[1\]"),
+        (lambda kv: kv.push_rows("t", [], ROW), r"the shape of ids, \[0\]"),
+        (lambda kv: kv.push_rows("k", [], []), "not a table"),
         (lambda kv: kv.push("t", ROW[0]), "it is a table"),
         (lambda kv: kv.pull("t"), "table"),
         (lambda kv: kv.push_rows("k", [1], ROW), "not a table"),
@@ -155,6 +171,8 @@ def test_a_retried_push_of_rows_counts_once(kv):
         (lambda kv: kv.init_table("n", 2, "int64"), "floating-point"),
         (lambda kv: kv.init_table("n", 2, init="normal"), "init must be a gradkv.RowInit"),
         (lambda kv: kv.init_table("n", 2, init=gradkv.RowInit("xavier")), "distribution must be"),
+        (lambda kv: kv.init_table("n", 2, init=gradkv.RowInit("normal")), "scale must be"),
+        (lambda kv: kv.init_table("n", 2, init=gradkv.RowInit(scale=1)), "scale must be 0"),
     ],
 )
 def test_a_bad_call_fails_alone(kv, call, phrase):

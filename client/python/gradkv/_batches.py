@@ -73,7 +73,6 @@ class Batches:
     def __init__(
         self, series: Series, epochs: int | EllipsisType | None, bookmark: Bookmark
     ) -> None:
-        self._bookmark = bookmark
         self._keeper: weakref.ref[Keeper] | None = None
         self._series = series
         self._one_epoch = epochs is ...
@@ -83,7 +82,7 @@ class Batches:
         self._paces_itself = True
         self._pace: pb.Pace | None = None
         self._move(series.start_of(0), self._epochs)
-        bookmark.add(self, self._cursor.position)
+        self._follow(bookmark)
 
     @property
     def epoch(self) -> int:
@@ -160,6 +159,17 @@ class Batches:
         self._set_pace(whole_number("samples", samples), real_number("seconds", seconds, LARGEST))
         self._paces_itself = False
 
+    def _follow(self, bookmark: Bookmark) -> None:
+        self._bookmark = bookmark
+        bookmark.add(self, self._cursor.position)
+
+    def _leave_checkpoints(self) -> None:
+        """As if they had been made with resumable=False."""
+        was_loaded = self._bookmark.remove(self)
+        self._follow(Bookmark())
+        if was_loaded:
+            self._restore(self._series.start_of(0))
+
     def _hand_to(self, keeper: Keeper) -> None:
         """From now on, checkpoints take the position from `keeper`, and give it back there."""
         self._keeper = weakref.ref(keeper)
@@ -192,6 +202,7 @@ class Batches:
             batch = self._next()
             start, waited = time.monotonic(), clock.seconds
             yield batch
+            self._bookmark.note_loop()  # Its body may have loaded.
             if self._paces_itself:
                 seconds = time.monotonic() - start - (clock.seconds - waited)
                 self._set_pace(len(batch.indices), seconds)
@@ -202,6 +213,8 @@ class Batches:
         position = self._cursor.position
         if self._end_epoch is None or self._epochs is None:
             return position, None
+        if position.epoch > self._end_epoch and self._cursor.step == 0:  # From a later loop.
+            return position, self._end_epoch + self._epochs
         if position.epoch < self._end_epoch:  # The rest of it was dropped.
             position = self._series.start_of(self._end_epoch)
         return position, position.epoch + self._epochs

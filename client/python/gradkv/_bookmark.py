@@ -25,7 +25,7 @@ class Bookmark:
 
     def __init__(self) -> None:
         self._latest: pb.BatchPosition | Keeper | None = None
-        self._loaded: pb.BatchPosition | None = None  # Until a loop has begun from there.
+        self._loaded: pb.BatchPosition | None = None  # Until a loop has gone on from there.
         self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
 
     def add(self, follower: Follower, start: pb.BatchPosition) -> None:
@@ -34,6 +34,12 @@ class Bookmark:
         elif self._latest is None:
             self._latest = start
         self._followers.add(follower)
+
+    def remove(self, follower: Follower) -> bool:
+        """Forgets the position, and says whether a load had put the follower where it stands."""
+        self._followers.discard(follower)
+        was_loaded, self._latest, self._loaded = self._loaded is not None, None, None
+        return was_loaded
 
     def note_loop(self) -> None:
         self._loaded = None

@@ -81,6 +81,7 @@ class Catalog:
         for info in answer.reply.keys:
             lane = self.lanes[info.key]
             lane.spec, lane.is_table = Spec.from_wire(info.tensor), info.HasField("table")
+            lane.has_staleness = info.rule.HasField("staleness")
             lane.round = max(lane.round, info.round)
         return answer.reply.keys
 

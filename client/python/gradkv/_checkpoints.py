@@ -1,15 +1,13 @@
 """Saves and loads the store, together with the positions of the batches."""
 
-import concurrent.futures
 import os
 from collections.abc import Mapping
 
-from gradkv._arguments import describe, refusal, seconds_of
+from gradkv._arguments import describe, quote, refusal, seconds_of
 from gradkv._bookmark import Bookmark
 from gradkv._catalog import Catalog
 from gradkv._connection import Connection
-from gradkv._errors import InvalidArgumentError, within
-from gradkv._future import in_background
+from gradkv._errors import Error, InvalidArgumentError, within
 from gradkv._loop import Call
 from gradkv.v1 import gradkv_pb2 as pb
 
@@ -21,6 +19,7 @@ class Checkpoints:
     def __init__(self, connection: Connection, catalog: Catalog) -> None:
         self._loop = connection.loop
         self._session = connection.session
+        self._loading = connection.loading
         self._catalog = catalog
         self._bookmarks: dict[str, Bookmark] = {}
 
@@ -28,38 +27,36 @@ class Checkpoints:
         return self._bookmarks.setdefault(name, Bookmark())
 
     def save(self, folder: Folder, timeout: float | None) -> Call[None]:
-        save = pb.Save(folder=_path_of(folder))
-        for name, bookmark in self._bookmarks.copy().items():
-            if (position := bookmark.position()) is not None:
-                save.positions[name].CopyFrom(position)
-        request = pb.Request(timeout_seconds=seconds_of(timeout), save=save)
+        request = pb.Request(timeout_seconds=seconds_of(timeout), save={"folder": _path_of(folder)})
 
         async def work(call: Call[None]) -> None:
+            async with self._loading:
+                self._add_positions(call.what, request.save)
             await self._session.ask(call, request)
 
-        return Call(self._loop, describe("save", save.folder), work)
+        return Call(self._loop, describe("save", request.save.folder), work)
 
-    def load(self, folder: Folder, timeout: float | None) -> None:
-        self._restore(self._load(folder, timeout).wait())
-
-    def load_async(self, folder: Folder, timeout: float | None) -> concurrent.futures.Future[None]:
-        """Sends at once, to keep its place among the caller's calls. Moving batches blocks."""
-        loaded = self._load(folder, timeout).start()
-
-        def load() -> None:
-            self._restore(loaded.result())
-
-        return in_background(load)()
-
-    def _load(self, folder: Folder, timeout: float | None) -> Call[_Positions]:
+    def load(self, folder: Folder, timeout: float | None) -> Call[None]:
         request = pb.Request(timeout_seconds=seconds_of(timeout), load={"folder": _path_of(folder)})
 
-        async def work(call: Call[_Positions]) -> _Positions:
-            answer = await self._session.ask(call, request)
-            self._catalog.lanes.forget_rounds()
-            return answer.reply.positions
+        async def work(call: Call[None]) -> None:
+            async with self._loading:
+                answer = await self._session.ask(call, request)
+                self._catalog.lanes.forget_rounds()
+                # Moving batches makes blocking calls.
+                await self._loop.elsewhere(lambda: self._restore(answer.reply.positions))
 
         return Call(self._loop, describe("load", request.load.folder), work)
+
+    def _add_positions(self, what: str, save: pb.Save) -> None:
+        for name, bookmark in self._bookmarks.copy().items():
+            try:
+                if (position := bookmark.position()) is not None:
+                    save.positions[name].CopyFrom(position)
+            except Error as error:
+                raise type(error)(
+                    f"{what}: {quote(name)}: {error}, or leave it out with resumable=False"
+                ) from None
 
     def _restore(self, positions: _Positions) -> None:
         refusals = []

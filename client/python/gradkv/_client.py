@@ -1,6 +1,5 @@
 """The calls of one worker."""
 
-import concurrent.futures
 import os
 from collections.abc import Callable, Sequence
 from types import EllipsisType, TracebackType
@@ -8,6 +7,7 @@ from typing import Any, Self
 
 from gradkv._arguments import Key
 from gradkv._batches import Batches
+from gradkv._bookmark import Bookmark
 from gradkv._checkpoints import Checkpoints, Folder
 from gradkv._collectives import Collectives
 from gradkv._connection import Connection
@@ -175,6 +175,7 @@ class Client(StoreCalls):
         order: Callable[[int], Any] | None = None,
         load: Callable[[Any], Any] | None = None,
         timeout: float | None = None,
+        resumable: bool = True,
     ) -> Batches:
         """Returns this rank's part of each global batch. All ranks give the same options.
 
@@ -196,12 +197,14 @@ class Client(StoreCalls):
           load: given a global batch's indices, returns an array, or a tuple or dict of arrays, with
             one row per index. Each rank gets its own rows as `batch.arrays`.
           timeout: for the root to come.
+          resumable: False keeps the position out of `save` and `load`, as for an evaluation.
         """
         plan = make_plan(
             global_batch, batch_sizes, seed, shuffle, tail, deal, balance, max_batch_size
         )
         series = self._steps.open(name, plan, size, root, order, load, timeout)
-        return Batches(series, epochs, self._checkpoints.bookmark(series.name))
+        bookmark = self._checkpoints.bookmark(series.name) if resumable else Bookmark()
+        return Batches(series, epochs, bookmark)
 
     batches_async = in_background(batches)
 
@@ -216,18 +219,16 @@ class Client(StoreCalls):
 
     save_async = with_future(save)
 
-    def load(self, folder: Folder, *, timeout: float | None = None) -> None:
+    @blocking
+    def load(self, folder: Folder, *, timeout: float | None = None) -> Call[None]:
         """Restores a checkpoint, and creates the keys that are missing. Every worker calls it.
 
         Each name's `batches` go on from the saved position, whether they exist or are made next.
+        Leave them alone until the load is done.
         """
-        self._checkpoints.load(folder, timeout)
+        return self._checkpoints.load(folder, timeout)
 
-    def load_async(
-        self, folder: Folder, *, timeout: float | None = None
-    ) -> concurrent.futures.Future[None]:
-        """Starts `load`, and returns a future. Leave all batches alone until it is done."""
-        return self._checkpoints.load_async(folder, timeout)
+    load_async = with_future(load)
 
     @blocking
     def leave(self) -> Call[None]:

@@ -1,5 +1,6 @@
 """A client's life, from joining to closing, dropping, or the end of the script."""
 
+import asyncio
 import atexit
 import sys
 import threading
@@ -31,6 +32,7 @@ class Connection:
         self.settings = settings
         self.loop = Loop()
         self.session = Session(settings, contact, self.loop)
+        self.loading = asyncio.Lock()  # Held by a load until it has moved the batches.
         self._memory = HostMemory(self.session, self.loop)
         self._gpus = Gpus(self.session, self.loop)
         self._lock = threading.RLock()
@@ -102,7 +104,8 @@ class Connection:
 
     async def _close(self, _: Call[None]) -> None:
         try:
-            await self.session.send("close", pb.Request(close={}))
+            async with self.loading:
+                await self.session.send("close", pb.Request(close={}))
         finally:
             self._end()
         await self.loop.other_calls()

@@ -163,14 +163,15 @@ class Future[T](concurrent.futures.Future[T]):
 def on_a_thread[T](name: str, work: Callable[[], T], future: concurrent.futures.Future[T]) -> None:
     """Completes the future with the outcome of the work."""
     future.set_running_or_notify_cancel()
+    name = f"gradkv {name}"
+    threading.Thread(target=complete, args=(future, work), name=name, daemon=True).start()
 
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
 
-    threading.Thread(target=run, name=f"gradkv {name}", daemon=True).start()
+def complete[T](future: concurrent.futures.Future[T], work: Callable[[], T]) -> None:
+    try:
+        future.set_result(work())
+    except BaseException as error:
+        future.set_exception(error)
 
 
 def in_background[**P, T](call: Callable[P, T]) -> Callable[P, concurrent.futures.Future[T]]:

@@ -49,6 +49,7 @@ class Keys:
         def learn(round: Round, _: Answer) -> None:
             x = values[round.lane.name]
             round.lane.learn(x.spec, x.kind, is_table=False)
+            round.lane.has_staleness = rule.HasField("staleness")
 
         async def work(call: Call[None]) -> None:
             await self._lanes.run(call, list(itertools.starmap(plan, values.items())), learn)

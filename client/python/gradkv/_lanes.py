@@ -30,6 +30,7 @@ class Lane:
     name: str
     spec: Spec | None = None  # For a table, of one row.
     is_table: bool = False
+    has_staleness: bool = False
     kind: Kind = as_numpy
     slots: dict[Memory, Slot] = dataclasses.field(default_factory=dict)
     round: int = 0  # The last that was answered.
@@ -37,7 +38,7 @@ class Lane:
     refusal: Error | None = None  # Of that push.
 
     turn: "Round | None" = None
-    slot_lent: bool = False  # To a pull.
+    lent: Slot | None = None  # To a pull.
     freed: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
 
     def notify(self) -> None:
@@ -50,13 +51,17 @@ class Lane:
     def forget(self) -> None:
         self.spec, self.kind, self.slots, self.round = None, as_numpy, {}, 0
 
+    def is_busy(self) -> bool:
+        """Under staleness, a pull may wait for ranks that wait for this one's next push."""
+        return self.turn is not None or (self.lent is not None and not self.has_staleness)
+
     def is_changing(self) -> bool:
         return self.turn is not None and self.turn.verb in ("init", "init_table", "delete")
 
     def slot_for_pull(self, memory: Memory) -> Slot | None:
         """The daemon runs a pull after a push that went before it, so both can use one slot."""
         shares = self.turn is None or (self.turn.verb == "push" and self.turn.sent)
-        return self.slots.get(memory) if shares and not self.slot_lent else None
+        return self.slots.get(memory) if shares and not self.lent else None
 
     def raise_unseen_refusal(self, what: str) -> None:
         if self.refusal and self.latest_push and not self.latest_push._seen:
@@ -131,7 +136,7 @@ class Lanes:
     @contextlib.asynccontextmanager
     async def _turns(self, rounds: Sequence[Round]) -> AsyncIterator[None]:
         """Takes all turns at once, so that threads with overlapping lists cannot deadlock."""
-        while busy := next((r.lane for r in rounds if r.lane.turn or r.lane.slot_lent), None):
+        while busy := next((r.lane for r in rounds if r.lane.is_busy()), None):
             await busy.freed.wait()
         for round in rounds:
             round.lane.turn = round
@@ -193,7 +198,8 @@ class Lanes:
 
 def _reuse_slot(round: Round, transfer: Transfer) -> bool:
     slot = round.lane.slots.get(transfer.memory)
-    transfer.slot = slot if slot and slot.size >= transfer.nbytes else None
+    usable = slot and slot is not round.lane.lent and slot.size >= transfer.nbytes
+    transfer.slot = slot if usable else None
     return transfer.slot is not None
 
 

@@ -5,6 +5,7 @@ nothing themselves: they post a call and wait, and an interrupt cannot leave any
 """
 
 import asyncio
+import concurrent.futures
 import contextlib
 import functools
 import threading
@@ -13,7 +14,7 @@ from typing import Any
 
 from gradkv import _fork
 from gradkv._errors import AbortedError, FailedPreconditionError
-from gradkv._future import CallbackThreads, Future, Gate, Waits
+from gradkv._future import CallbackThreads, Future, Gate, Waits, complete
 
 
 class Loop:
@@ -56,6 +57,12 @@ class Loop:
     async def other_calls(self) -> None:
         if others := self._tasks - {asyncio.current_task()}:
             await asyncio.wait(others)
+
+    async def elsewhere[T](self, work: Callable[[], T]) -> T:
+        """Runs work that blocks on a callback thread."""
+        future: concurrent.futures.Future[T] = concurrent.futures.Future()
+        self.callbacks.run(lambda: complete(future, work))
+        return await asyncio.wrap_future(future)
 
     def note_failure(self, future: Future[Any]) -> None:
         self._failed = [other for other in self._failed if not other._seen] + [future]

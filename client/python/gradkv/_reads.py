@@ -43,7 +43,7 @@ class _Pull:
             return
         slot = self._lane.slot_for_pull(transfer.memory)
         if slot and slot.size >= transfer.nbytes:
-            transfer.slot, self._lane.slot_lent, self._borrowed = slot, True, True
+            transfer.slot, self._lane.lent, self._borrowed = slot, slot, True
         elif transfer.on_gpu:
             await shipment.new_gpu_slot(self.what, transfer)
 
@@ -67,7 +67,7 @@ class _Pull:
         if self._transfer:
             self._transfer.slot = None
         if self._borrowed:
-            self._lane.slot_lent = self._borrowed = False
+            self._lane.lent, self._borrowed = None, False
             self._lane.notify()
 
 

@@ -53,7 +53,8 @@ class RowInit:
     """What a table's rows hold before their first push: a function of the seed and the id."""
 
     distribution: Literal["zeros", "uniform", "normal"] = "zeros"
-    scale: float = 0  # The bound of "uniform", or the standard deviation of "normal".
+    # The bound of "uniform", or the standard deviation of "normal". Both need one above 0.
+    scale: float = 0
     seed: int = 0
 
 

@@ -1,7 +1,7 @@
 """The calls on tables of rows."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,10 @@ class Tables:
     ) -> Call[None]:
         options.key = name_of("a key", key)
         what = describe("push_rows", options.key)
-        given, values = _ids(what, ids), operand(what, rows)
+        given = _ids(what, ids)
+        if not given.nbytes and _is_empty(rows):
+            return self._change(options.key, pb.Request(push_rows=options), None, timeout)
+        values = operand(what, rows)
         shape = values.spec.shape
         if not shape or shape[:-1] != given.spec.shape:
             raise InvalidArgumentError(
@@ -120,15 +123,21 @@ class Tables:
         return parts(fetch(0))
 
     def _change(
-        self, name: str, request: pb.Request, transfer: Transfer, timeout: float | None
+        self, name: str, request: pb.Request, transfer: Transfer | None, timeout: float | None
     ) -> Call[None]:
+        """With no transfer, it sends no rows, in the table's own dtype and width."""
         request.timeout_seconds = seconds_of(timeout)
         verb = str(request.WhichOneof("call"))
+
+        async def check(rounds: Sequence[Round]) -> None:
+            await self._catalog.check(rounds)
+            if transfer is None and (row := rounds[0].lane.spec):
+                request.tensor.CopyFrom(Spec(row.dtype, (0, *row.shape)).to_wire())
 
         async def work(call: Call[None]) -> None:
             lanes = self._catalog.lanes
             round = Round(lanes[name], verb, request, transfer)
-            await lanes.run(call, [round], lambda *_: None, self._catalog.check)
+            await lanes.run(call, [round], lambda *_: None, check)
 
         return Call(self._loop, describe(verb, name), work)
 
@@ -152,15 +161,23 @@ class Tables:
         return Call(self._loop, what, work)
 
 
+def _is_empty(rows: Tensor) -> bool:
+    return not rows if isinstance(rows, list | tuple) else 0 in getattr(rows, "shape", ())
+
+
 def _ids(what: str, ids: Any) -> Operand:
+    return operand(what, id_array(what, ids))
+
+
+def id_array(what: str, ids: Any) -> Array:
     """As int64. Unsigned ids keep their bits, so any 64-bit hash is an id."""
     if isinstance(ids, np.ndarray | np.generic) or is_torch(ids):
         array = as_array(what, ids)[0]
     else:
         array = _from_python(what, list(ids) if is_list(ids) else ids)
-    if array.dtype.kind not in "iu":
+    if array.size and array.dtype.kind not in "iu":
         raise InvalidArgumentError(f"{what}: ids must be integers, but are {array.dtype}")
-    return operand(what, array.astype(np.int64, copy=False))
+    return array.astype(np.int64, copy=False)
 
 
 def _from_python(what: str, ids: Any) -> Array:
