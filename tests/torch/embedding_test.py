@@ -4,6 +4,7 @@ import contextlib
 import copy
 import types
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -254,3 +255,24 @@ def test_readers_and_refusals(daemon, plain):
             embedding.step(-1)
         embedding.step()
         assert_close(embedding(ROWS), plain.weight * (1 - 0.2 / len(ROWS)))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        np.arange(40_000, dtype=np.uint64)[::-1] + 2**63,
+        torch.from_numpy(np.arange(40_000, dtype=np.uint64) + 2**63),
+        torch.arange(40_000).to(torch.uint32),
+        [2**63 + 5, -1],
+        [],
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_it_takes_the_ids_that_pull_rows_takes(join, given):
+    (kv,) = join(1)
+    embedding = table(kv)
+    before, rows = kv.pull_rows("table", given), embedding(given)
+    assert_close(rows, before)
+    rows.sum().backward()
+    embedding.step()
+    assert_close(kv.pull_rows("table", given), before - SGD.lr)

@@ -145,3 +145,12 @@ def test_refusals_leave_the_model_as_it_was(join):
         publisher.publish(root=1)
     with pytest.raises(gradkv.InvalidArgumentError, match="no parameters or buffers"):
         Publisher(nn.Tanh(), kv)
+
+
+def test_wrappers_at_any_depth_leave_no_prefix(join):
+    (kv,) = join(1)
+    inner, evaluated = (nn.ModuleDict({"module": nn.Linear(2, 2)}) for _ in range(2))
+    Publisher(nn.Sequential(DataParallel(inner, kv)), kv)
+    assert [info.key for info in kv.keys()] == ["model/0.module.bias", "model/0.module.weight"]
+    load_published(nn.Sequential(evaluated), kv)
+    assert_same(evaluated, inner)

@@ -279,7 +279,8 @@ def test_save_refuses_a_position_that_a_plain_loader_has_run_ahead_of(join):
     (kv,) = join(1)
     sampler, loader = make("plain with workers", kv, 23, global_batch=4)
     take(loader, 1)
-    with pytest.raises(gradkv.FailedPreconditionError, match=r"use gradkv\.torch\.DataLoader"):
+    words = r"BatchSampler\(size=23, seed=0\) 1.*use gradkv\.torch\.DataLoader.*resumable=False"
+    with pytest.raises(gradkv.FailedPreconditionError, match=words):
         kv.save("unknown")
     sampler.set_epoch(1)
     kv.save("unknown")
@@ -297,3 +298,71 @@ def test_load_ends_the_loop_under_way(join):
     with pytest.raises(gradkv.FailedPreconditionError, match=r"kv\.load"):
         next(loop)
     assert take(loader) == torch_batches(23, 4, 0)
+
+
+def test_a_restored_position_shifts_only_one_evaluation(join):
+    (kv,) = join(1)
+    sampler, loader = make("ours", kv, 23, global_batch=4)
+    whole = torch_batches(23, 4, 0)
+    take(loader, 2)
+    kv.save("shifted")
+    kv.load("shifted")
+    for expected in whole[2:4], whole[:2], whole[:2]:
+        sampler.set_epoch(0)
+        sampler.set_epoch(0)
+        assert take(loader, 2) == expected
+
+
+@pytest.mark.parametrize("given_to", ["sampler", "loader"])
+@pytest.mark.parametrize("loads_first", [False, True])
+def test_what_is_not_resumable_is_neither_saved_nor_moved(join, given_to, loads_first):
+    def evaluation(kv):
+        sampler = BatchSampler(23, kv, global_batch=4, resumable=given_to != "sampler")
+        return DataLoader(range(23), batch_sampler=sampler, resumable=given_to != "loader")
+
+    def resumed(folder, make_loader):
+        (kv,) = join(1)
+        if loads_first:
+            kv.load(folder)
+        loader = make_loader(kv)
+        if not loads_first:
+            kv.load(folder)
+        return take(loader)
+
+    def training(kv):
+        return make("ours", kv, 23, global_batch=4)[1]
+
+    for saved, later in (training, evaluation), (evaluation, training):
+        (kv,) = join(1)
+        take(saved(kv), 2)
+        kv.save("afresh")
+        assert resumed("afresh", later) == torch_batches(23, 4, 0)
+
+
+def test_a_plain_loader_that_is_not_resumable_holds_up_no_save(join):
+    (kv,) = join(1)
+    _, loader = make("plain with workers", kv, 23, global_batch=4, resumable=False)
+    take(loader, 1)
+    kv.save("plain")
+    kv.load("plain")
+    assert take(loader) == torch_batches(23, 4, 0)
+
+
+@pytest.mark.parametrize("root", [None, 0])
+def test_a_resumed_run_may_make_fewer_samplers(run, root):
+    def train(kv, resumes):
+        def sampler(size, seed=0):
+            dataset = size if root in (None, kv.rank) else None
+            return BatchSampler(dataset, kv, global_batch=2, seed=seed, root=root)
+
+        training = sampler(8)
+        if resumes:
+            kv.load("fewer")
+        for epoch in range(training.epoch, 4):
+            last = list(training)
+            list(sampler(6))
+            if epoch == 2 and not resumes:
+                kv.save("fewer")
+        return last, list(sampler(4)), list(sampler(6, seed=1))
+
+    assert run(2, lambda kv: train(kv, False)) == run(2, lambda kv: train(kv, True))

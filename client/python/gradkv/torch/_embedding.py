@@ -3,17 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NoReturn, SupportsFloat
+from typing import Any, NoReturn, SupportsFloat
 
 import torch
 from torch import Tensor, nn
 
 from gradkv import Client, FailedPreconditionError, Future, InvalidArgumentError, Optimizer, RowInit
-from gradkv._arguments import Key, name_of, quote, weight_of, whole_number
+from gradkv._arguments import Key, describe, name_of, quote, weight_of, whole_number
 from gradkv._rules import Mode
+from gradkv._tables import id_array
 from gradkv.torch._options import AHEAD_OF_BUCKETS
 
 _AS_IN_TORCH = RowInit("normal", scale=1)
+_WITHOUT_KERNELS = (torch.uint16, torch.uint32, torch.uint64)  # `unique` fails on many of them.
 
 
 @dataclasses.dataclass(eq=False)
@@ -71,10 +73,13 @@ class Embedding(nn.Module):
         self.register_buffer("_output", torch.empty(0, dtype=dtype), persistent=False)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def forward(self, ids: Tensor) -> Tensor:
+    def forward(self, ids: Any) -> Tensor:
         """The rows of `ids`, which may have any shape, with the width as one more dimension."""
-        ids = torch.as_tensor(ids)
-        distinct, places = ids.unique(return_inverse=True)  # type: ignore[no-untyped-call]
+        if not isinstance(ids, Tensor):
+            ids = torch.from_numpy(id_array(describe("pull_rows", self.key), ids).copy())
+        elif ids.dtype in _WITHOUT_KERNELS:
+            ids = ids.long()
+        distinct, places = ids.unique(return_inverse=True)
         distinct = distinct.cpu()
         rows = self._kv.pull_rows(self.key, distinct).to(self._output.device)
         if rows.size(1) != self.width:

@@ -49,11 +49,19 @@ class DataLoader[T](torch.utils.data.DataLoader[T]):
 
     However far workers load ahead, the sampler's position, batch and pace are those of training.
     An empty batch comes as tensors with no rows; a `collate_fn` of your own gets an empty list.
+    `resumable=False` is as if the sampler had been given it.
     """
 
     batch_sampler: BatchSampler
 
-    def __init__(self, dataset: Dataset[T], *, batch_sampler: BatchSampler, **options: Any) -> None:
+    def __init__(
+        self,
+        dataset: Dataset[T],
+        *,
+        batch_sampler: BatchSampler,
+        resumable: bool = True,
+        **options: Any,
+    ) -> None:
         if not isinstance(batch_sampler, BatchSampler):
             raise InvalidArgumentError("batch_sampler must be a gradkv.torch.BatchSampler")
         if not options.get("in_order", True):
@@ -62,6 +70,8 @@ class DataLoader[T](torch.utils.data.DataLoader[T]):
             options["collate_fn"] = _Collate(dataset)
         super().__init__(dataset, batch_sampler=batch_sampler, **options)
         self._feed = _Feed()  # Persistent workers keep the first one that they see.
+        if not resumable:
+            batch_sampler._leave_checkpoints()
 
     @property
     def _index_sampler(self) -> _Feed:

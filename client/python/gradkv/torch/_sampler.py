@@ -10,7 +10,7 @@ from typing import Any
 from torch.utils.data import Sampler
 
 from gradkv import Batch, Client, FailedPreconditionError, InvalidArgumentError
-from gradkv._arguments import whole_number
+from gradkv._arguments import name_of, whole_number
 from gradkv.torch._names import next_name
 
 
@@ -57,11 +57,18 @@ class BatchSampler(Sampler[list[int]]):
       dataset: or its length. With `root`, the other ranks may give None.
       kv: this worker's client.
       name: needed only if the ranks make their samplers in different orders.
+      resumable: False keeps it out of `kv.save` and `kv.load`, as for an evaluation.
       **options: those of `Client.batches`, except `size` and `epochs`.
     """
 
     def __init__(
-        self, dataset: Sized | int | None, kv: Client, *, name: str | None = None, **options: Any
+        self,
+        dataset: Sized | int | None,
+        kv: Client,
+        *,
+        name: str | None = None,
+        resumable: bool = True,
+        **options: Any,
     ) -> None:
         for option in options.keys() & {"size", "epochs"}:
             raise InvalidArgumentError(
@@ -70,9 +77,15 @@ class BatchSampler(Sampler[list[int]]):
         size = len(dataset) if isinstance(dataset, Sized) else dataset
         self._kv = kv
         self._balances = bool(options.get("balance"))
-        self._batches = kv.batches(name or next_name(kv, "BatchSampler"), size=size, **options)
+        self._batches = kv.batches(
+            name or next_name(kv, "BatchSampler"), size=size, resumable=False, **options
+        )
         self._batches.report_pace(0, 0)
+        if resumable:
+            self._batches._follow(kv._checkpoints.bookmark(self._name_in_checkpoints(name)))
         self._settle()
+        self._restored = self._state
+        self._kept_restored = False  # The latest `set_epoch` came with the next loop due there.
         self._batches._hand_to(self)
 
     @property
@@ -99,9 +112,16 @@ class BatchSampler(Sampler[list[int]]):
         return self._follow(self._as_lists)
 
     def set_epoch(self, epoch: int) -> None:
-        """Goes to the start of `epoch`, unless the next loop already starts within it."""
-        epoch = whole_number("epoch", epoch)
-        self._batches.load_state_dict(self._next_start())
+        """Goes to the start of `epoch`, unless the next loop already starts within it.
+
+        A restored position that one call has kept for a loop is not kept for another.
+        """
+        epoch, start = whole_number("epoch", epoch), self._next_start()
+        is_restored = start == self._restored
+        if is_restored and self._kept_restored and self._loop is not None:
+            start = start | {"left": [[0, start["size"]]]}
+        self._kept_restored = is_restored
+        self._batches.load_state_dict(start)
         self._batches.set_epoch(epoch)
         self._settle()
 
@@ -111,6 +131,20 @@ class BatchSampler(Sampler[list[int]]):
         return copy.deepcopy(self._state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._go_to(state)
+        self._restored, self._kept_restored = self._state, False
+
+    def _name_in_checkpoints(self, name: str | None) -> str:
+        """A resumed run may make fewer samplers, so only those that fit each other are counted."""
+        if name:
+            return name_of("name", name)
+        state = self._batches.state_dict()  # It has the root's size.
+        return next_name(self._kv, f"BatchSampler(size={state['size']}, seed={state['seed']})")
+
+    def _leave_checkpoints(self) -> None:
+        self._batches._leave_checkpoints()
+
+    def _go_to(self, state: Mapping[str, Any]) -> None:
         self._batches.load_state_dict(state)
         self._settle()
 
@@ -146,7 +180,7 @@ class BatchSampler(Sampler[list[int]]):
         self, load: Callable[[Iterator[Batch]], Iterable[tuple[Batch, T]]]
     ) -> Iterator[T]:
         """One loop. `load` pairs each batch with its data, and may read ahead."""
-        self.load_state_dict(self._next_start())
+        self._go_to(self._next_start())
         loop = self._loop = _Loop(self._state, len(self._batches))
         try:
             loaded = load(iter(self._batches))
