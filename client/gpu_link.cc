@@ -18,11 +18,13 @@ absl::StatusOr<std::shared_ptr<GpuLink>> GpuLink::Open(std::shared_ptr<Session> 
   }
   std::shared_ptr<GpuLink> link(new GpuLink(std::move(session), std::move(gpu)));
   GRADKV_RETURN_IF_ERROR(link->TakeEvent().status());
-  GRADKV_RETURN_IF_ERROR(link->memory().TakeSlot(1).status());
+  const absl::Status tried = link->memory().TakeSlot(1).status();
+  if (!absl::IsResourceExhausted(tried)) GRADKV_RETURN_IF_ERROR(tried);
   return link;
 }
 
 absl::StatusOr<SharedEventPtr> GpuLink::TakeEvent() {
+  FreeAbandoned();
   GRADKV_ASSIGN_OR_RETURN(SharedEvent event, IdleOrNewEvent());
   const auto put_back = [self = shared_from_this()](SharedEvent* taken) {
     const absl::MutexLock lock(self->mutex_);
@@ -47,7 +49,22 @@ absl::StatusOr<SharedEvent> GpuLink::IdleOrNewEvent() {
   return SharedEvent{made.id(), std::move(event)};
 }
 
+void GpuLink::Abandon(SharedEventPtr event, SlotPtr slot) {
+  if (!gpu_->IsPending(event->event)) return;
+  if (slot != nullptr) slot->abandoned = true;
+  const absl::MutexLock lock(mutex_);
+  abandoned_.emplace_back(std::move(event), std::move(slot));
+}
+
+void GpuLink::FreeAbandoned() {
+  absl::ReleasableMutexLock lock(mutex_);
+  auto abandoned = std::exchange(abandoned_, {});
+  lock.Release();
+  for (auto& [event, slot] : abandoned) Abandon(std::move(event), std::move(slot));
+}
+
 void GpuLink::DropEvents() {
+  FreeAbandoned();
   const absl::MutexLock lock(mutex_);
   idle_.clear();
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -24,7 +25,7 @@ using SharedEventPtr = std::shared_ptr<const SharedEvent>;  // It is free again 
 // What one session shares with its daemon on one GPU, by CUDA IPC. Thread-safe.
 class GpuLink : public std::enable_shared_from_this<GpuLink> {
  public:
-  // Tries both kinds of handle, so a link that opens works.
+  // Tries both kinds of handle, unless the GPU is too full for that.
   static absl::StatusOr<std::shared_ptr<GpuLink>> Open(std::shared_ptr<Session> session,
                                                        std::shared_ptr<Gpu> gpu);
 
@@ -34,12 +35,17 @@ class GpuLink : public std::enable_shared_from_this<GpuLink> {
   // Waits for the daemon if all events are in use.
   absl::StatusOr<SharedEventPtr> TakeEvent();
 
+  // For a call that failed. If its event is still ahead, that and the slot, which may be null, are
+  // set aside until it is reached. If it never is, they and this link are never freed.
+  void Abandon(SharedEventPtr event, SlotPtr slot);
+
   void DropEvents();
 
  private:
   GpuLink(std::shared_ptr<Session> session, std::shared_ptr<Gpu> gpu);
 
   absl::StatusOr<SharedEvent> IdleOrNewEvent();
+  void FreeAbandoned();
 
   const std::shared_ptr<Session> session_;
   const std::shared_ptr<Gpu> gpu_;
@@ -47,6 +53,7 @@ class GpuLink : public std::enable_shared_from_this<GpuLink> {
 
   absl::Mutex mutex_;
   std::vector<SharedEvent> idle_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::pair<SharedEventPtr, SlotPtr>> abandoned_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gradkv::client

@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<KeyInfo>> ReadKeyInfos(const absl::StatusOr<Answer>& 
 // result in a segment that the daemon makes.
 absl::StatusOr<SlotPtr> LoadRead(Transfer& transfer, SlotPtr slot, v1::Request& request) {
   if (slot == nullptr && transfer.on_gpu() && transfer.copies()) {
-    GRADKV_ASSIGN_OR_RETURN(slot, transfer.memory()->TakeSlot(transfer.bytes()));
+    GRADKV_ASSIGN_OR_RETURN(slot, transfer.TakeSlot());
   }
   GRADKV_RETURN_IF_ERROR(transfer.Load(slot.get(), request));
   return slot;
@@ -100,7 +100,7 @@ void KeySpace::SendRead(std::string_view call, const std::string& key, v1::Reque
                 [this, key, what, done, borrowed, transfer = std::move(transfer),
                  slot = *std::move(slot)](const absl::StatusOr<Answer>& answer) mutable {
                   absl::Status status = answer.status();
-                  status.Update(WithContext(what, transfer.Unload(slot.get(), answer)));
+                  status.Update(WithContext(what, transfer.Unload(slot, answer)));
                   if (!borrowed && slot != nullptr && answer.ok()) lanes_.OfferSlot(key, slot);
                   slot = nullptr;
                   if (borrowed) lanes_.ReturnSlot(key);

@@ -8,7 +8,8 @@ namespace gradkv::client {
 
 SlotPtr KeptSlots::Find(const SharedMemory& memory, size_t bytes) const {
   const SlotPtr& slot = memory.on_gpu() ? on_gpu_ : on_host_;
-  return slot != nullptr && slot->memory == &memory && slot->range.size >= bytes ? slot : nullptr;
+  if (slot == nullptr || slot->abandoned) return nullptr;
+  return slot->memory == &memory && slot->range.size >= bytes ? slot : nullptr;
 }
 
 void KeptSlots::Keep(SlotPtr slot) {

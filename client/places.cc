@@ -25,14 +25,9 @@ absl::StatusOr<const Places::OnGpu*> Places::Use(int ordinal) {
   if (const auto known = gpus_.find(ordinal); known != gpus_.end()) return &known->second;
   GRADKV_ASSIGN_OR_RETURN(const std::shared_ptr<Gpu> gpu, Gpu::Open(ordinal));
   const absl::StatusOr<std::shared_ptr<GpuLink>> link = GpuLink::Open(session_, gpu);
-  if (absl::IsResourceExhausted(link.status())) return link.status();
   if (!link.ok()) {
     GRADKV_RETURN_IF_ERROR(session_->CheckOpen(absl::StrCat("GPU ", ordinal)));
-    if (!std::exchange(warned_, true)) {
-      std::cerr << absl::StrCat("gradkv: tensors on GPU ", ordinal,
-                                " go through host memory, which is slower than CUDA IPC: ",
-                                link.status().message(), "\n");
-    }
+    WarnOfStaging(*gpu, link.status());
   }
   return &(gpus_[ordinal] = {gpu, link.value_or(nullptr)});
 }
@@ -43,6 +38,13 @@ absl::StatusOr<Buffer> Places::AllocateForCaller(size_t bytes, std::optional<int
   GRADKV_ASSIGN_OR_RETURN(const OnGpu* place, Use(*gpu));
   return shared && place->link != nullptr ? place->link->memory().AllocateForCaller(bytes)
                                           : place->gpu->Allocate(bytes);
+}
+
+void Places::WarnOfStaging(const Gpu& gpu, const absl::Status& cause) {
+  if (warned_.exchange(true)) return;
+  std::cerr << absl::StrCat(
+      "gradkv: tensors on GPU ", gpu.ordinal(),
+      " go through host memory, which is slower than CUDA IPC: ", cause.message(), "\n");
 }
 
 void Places::DropEvents() {

@@ -1,6 +1,7 @@
 #ifndef GRADKV_CLIENT_PLACES_H_
 #define GRADKV_CLIENT_PLACES_H_
 
+#include <atomic>
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -35,15 +36,18 @@ class Places {
   // Zeroed, and shared with the daemon if possible. May outlive this object.
   absl::StatusOr<Buffer> AllocateForCaller(size_t bytes, std::optional<int> gpu);
 
+  // Only the first call says anything.
+  void WarnOfStaging(const Gpu& gpu, const absl::Status& cause);
+
   void DropEvents();
 
  private:
   const std::shared_ptr<Session> session_;
   const std::shared_ptr<SharedMemory> host_ = std::make_shared<SharedMemory>(session_);
+  std::atomic<bool> warned_ = false;
 
   absl::Mutex mutex_;  // Held while waiting for the daemon, so not for the stream's thread.
   std::map<int, OnGpu> gpus_ ABSL_GUARDED_BY(mutex_);
-  bool warned_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace gradkv::client

@@ -15,12 +15,13 @@ using Kind = v1::Request::CallCase;
 
 // On the host, Init takes the key's slot whether it uses it or not, so that no push runs out of
 // memory. A GPU's memory is too dear for that.
-absl::StatusOr<SlotPtr> SlotFor(const Round& round, const KeptSlots& kept) {
-  const Transfer& transfer = round.transfer;
+absl::StatusOr<SlotPtr> SlotFor(Round& round, const KeptSlots& kept) {
+  Transfer& transfer = round.transfer;
   const bool wanted = transfer.copies() || (round.request.has_init() && !transfer.on_gpu());
   if (!wanted || !transfer.memory()->UsesSlot(transfer.bytes())) return nullptr;
   if (SlotPtr slot = kept.Find(*transfer.memory(), transfer.bytes())) return slot;
-  return transfer.memory()->TakeSlot(transfer.bytes());
+  absl::StatusOr<SlotPtr> slot = transfer.TakeSlot();
+  return slot.ok() && *slot == nullptr ? SlotFor(round, kept) : slot;  // It has left the GPU.
 }
 
 absl::StatusOr<SlotPtr> Load(Round& round, const KeptSlots& kept) {
@@ -56,7 +57,7 @@ void SendRound(Session& session, Lanes& lanes, Round round, Session::OnAnswer on
   auto finish = [&lanes, turn, kind, what, slot = *std::move(slot),
                  creates = std::move(round.creates), transfer = std::move(round.transfer),
                  on_answer = std::move(on_answer)](absl::StatusOr<Answer> answer) mutable {
-    const absl::Status unloaded = transfer.Unload(slot.get(), answer);
+    const absl::Status unloaded = transfer.Unload(slot, answer);
     // Slots go before the turn ends: a caller that hears of it may count on their memory.
     lanes.Exit(*turn, [&](Lanes::Record& record) {
       SlotPtr used = std::move(slot);

@@ -1,6 +1,7 @@
 #ifndef GRADKV_CLIENT_SHARED_MEMORY_H_
 #define GRADKV_CLIENT_SHARED_MEMORY_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -30,6 +31,9 @@ struct Slot {
   SharedRange range;
   std::byte* data = nullptr;
   const SharedMemory* memory = nullptr;
+
+  // A failed call has left a copy into it queued, so no other call may use it.
+  mutable std::atomic<bool> abandoned = false;
 };
 using SlotPtr = std::shared_ptr<const Slot>;  // The slot is freed with the last one.
 

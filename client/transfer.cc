@@ -30,6 +30,7 @@ absl::StatusOr<Transfer> Transfer::Locate(Places& places, const TensorSpec& spec
                                           const TensorView* output) {
   Transfer transfer;
   transfer.spec_ = spec;
+  transfer.places_ = &places;
   transfer.memory_ = &places.host();
   for (const ConstTensorView& input : inputs) {
     if (input.spec.bytes() == 0) continue;
@@ -51,9 +52,7 @@ absl::StatusOr<Transfer> Transfer::Direct(Places& places, const TensorSpec& spec
   transfer.bytes_ = spec.bytes();
   transfer.output_uses_slot_ = true;
   transfer.StayOnGpuIfPossible();
-  transfer.ReferToSharedInput();
-  if (transfer.output_) transfer.shared_output_ = transfer.memory_->Find(output->data, spec);
-  if (transfer.shared_output_) transfer.output_.reset();
+  transfer.ReferToSharedEnds();
   return transfer;
 }
 
@@ -61,7 +60,7 @@ absl::StatusOr<Transfer> Transfer::ViaHost(Places& places, const TensorSpec& spe
                                            std::span<const ConstTensorView> inputs,
                                            const TensorView* output) {
   GRADKV_ASSIGN_OR_RETURN(Transfer transfer, Locate(places, spec, inputs, output));
-  transfer.ReferToSharedInput();
+  transfer.ReferToSharedEnds();
   return transfer;
 }
 
@@ -76,9 +75,19 @@ void Transfer::StayOnGpuIfPossible() {
   input_stream_ = inputs_.empty() ? output_stream_ : *inputs_[0].stream;
 }
 
-void Transfer::ReferToSharedInput() {
+void Transfer::ReferToSharedEnds() {
   if (inputs_.size() == 1) shared_input_ = memory_->Find(inputs_[0].data, inputs_[0].spec);
-  if (shared_input_) inputs_.clear();
+  if (output_ && output_uses_slot_) shared_output_ = memory_->Find(output_->data, output_->spec);
+}
+
+absl::StatusOr<SlotPtr> Transfer::TakeSlot() {
+  absl::StatusOr<SlotPtr> slot = memory_->TakeSlot(bytes_);
+  if (!on_gpu() || !absl::IsResourceExhausted(slot.status())) return slot;
+  places_->WarnOfStaging(link_->gpu(), slot.status());
+  link_ = nullptr;
+  memory_ = &places_->host();
+  ReferToSharedEnds();
+  return nullptr;
 }
 
 absl::Status Transfer::Load(const Slot* slot, v1::Request& request) {
@@ -86,8 +95,8 @@ absl::Status Transfer::Load(const Slot* slot, v1::Request& request) {
   *request.mutable_tensor() = ToProto(*spec_);
   if (shared_input_) SetRange(*shared_input_, *request.mutable_input());
   if (shared_output_) SetRange(*shared_output_, *request.mutable_output());
-  if (slot != nullptr && !inputs_.empty()) SetRange(slot->range, *request.mutable_input());
-  if (slot != nullptr && output_ && output_uses_slot_) {
+  if (slot != nullptr && CopiesInput()) SetRange(slot->range, *request.mutable_input());
+  if (slot != nullptr && CopiesOutput() && output_uses_slot_) {
     SetRange(slot->range, *request.mutable_output());
   }
   return on_gpu() ? LoadOnGpu(slot, request) : LoadOnHost(slot, request);
@@ -102,7 +111,7 @@ absl::Status Transfer::LoadOnGpu(const Slot* slot, v1::Request& request) {
     GRADKV_RETURN_IF_ERROR(gpu.QueueRecord(event_->event, output_stream_));
     GRADKV_RETURN_IF_ERROR(gpu.QueueWait(event_->event, input_stream_));
   }
-  if (!inputs_.empty()) {
+  if (CopiesInput()) {
     GRADKV_RETURN_IF_ERROR(gpu.QueueCopy(slot->data, inputs_[0].data, bytes_, input_stream_));
   }
   return gpu.QueueRecord(event_->event, input_stream_);
@@ -112,7 +121,7 @@ absl::Status Transfer::LoadOnHost(const Slot* slot, v1::Request& request) const 
   if (output_ && output_->place != nullptr) {
     GRADKV_RETURN_IF_ERROR(output_->place->gpu->Await(*output_->stream));
   }
-  if (inputs_.empty()) return absl::OkStatus();
+  if (!CopiesInput()) return absl::OkStatus();
   const Buffer message = slot != nullptr ? Buffer() : Buffer::Allocate(bytes_);
   std::byte* to = slot != nullptr ? slot->data : message.data();
   for (const End<ConstTensorView>& input : inputs_) {
@@ -128,11 +137,10 @@ absl::Status Transfer::LoadOnHost(const Slot* slot, v1::Request& request) const 
   return absl::OkStatus();
 }
 
-absl::Status Transfer::Unload(const Slot* slot, const absl::StatusOr<Answer>& answer) {
-  const SharedEventPtr event = std::move(event_);
-  if (answer.ok()) return output_ ? FillOutput(slot, *answer) : absl::OkStatus();
-  // A call may fail before its event, with the copy into the slot still queued.
-  if (event != nullptr && !inputs_.empty()) link_->gpu().Await(event->event).IgnoreError();
+absl::Status Transfer::Unload(const SlotPtr& slot, const absl::StatusOr<Answer>& answer) {
+  SharedEventPtr event = std::move(event_);
+  if (answer.ok()) return CopiesOutput() ? FillOutput(slot.get(), *answer) : absl::OkStatus();
+  if (event != nullptr) link_->Abandon(std::move(event), CopiesInput() ? slot : nullptr);
   return absl::OkStatus();
 }
 

@@ -40,14 +40,17 @@ class Transfer {
   bool on_gpu() const { return link_ != nullptr; }
 
   // Whether an end lies outside shared memory. On a GPU it then must have a slot.
-  bool copies() const { return !inputs_.empty() || output_; }
+  bool copies() const { return CopiesInput() || CopiesOutput(); }
+
+  // A new slot. If the GPU has no room for one, this is null, and the tensor goes through the host.
+  absl::StatusOr<SlotPtr> TakeSlot();
 
   // Copies the input, or queues that copy. `slot` is null or large enough.
   absl::Status Load(const Slot* slot, v1::Request& request);
 
-  // Fills the output, unless the call failed or the reply is not what was asked for. After this the
-  // slot, which is the one given to Load, is free. The result is about the filling alone.
-  absl::Status Unload(const Slot* slot, const absl::StatusOr<Answer>& answer);
+  // Fills the output, unless the call failed or the reply is not what was asked for. `slot` is the
+  // one given to Load. It never waits for the caller's stream. The result is about the filling.
+  absl::Status Unload(const SlotPtr& slot, const absl::StatusOr<Answer>& answer);
 
  private:
   // A tensor of the caller's that is not empty.
@@ -59,8 +62,11 @@ class Transfer {
   static absl::StatusOr<Transfer> Locate(Places& places, const TensorSpec& spec,
                                          std::span<const ConstTensorView> inputs,
                                          const TensorView* output);
+  bool CopiesInput() const { return !inputs_.empty() && !shared_input_; }
+  bool CopiesOutput() const { return output_ && !shared_output_; }
+
   void StayOnGpuIfPossible();
-  void ReferToSharedInput();
+  void ReferToSharedEnds();
 
   absl::Status LoadOnGpu(const Slot* slot, v1::Request& request);
   absl::Status LoadOnHost(const Slot* slot, v1::Request& request) const;
@@ -68,9 +74,10 @@ class Transfer {
 
   std::optional<TensorSpec> spec_;
   size_t bytes_ = 0;
+  Places* places_ = nullptr;
   SharedMemory* memory_ = nullptr;
 
-  // An end is either copied or referred to.
+  // An end is copied unless it has a shared range.
   std::vector<End<ConstTensorView>> inputs_;
   std::optional<End<TensorView>> output_;
   std::optional<SharedRange> shared_input_;

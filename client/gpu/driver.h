@@ -27,7 +27,7 @@
   X(cuIpcCloseMemHandle)       \
   X(cuIpcOpenEventHandle)      \
   X(cuEventRecord)             \
-  X(cuEventSynchronize)        \
+  X(cuEventQuery)              \
   X(cuEventDestroy)            \
   X(cuStreamCreate)            \
   X(cuStreamWaitEvent)         \

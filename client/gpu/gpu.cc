@@ -151,8 +151,10 @@ absl::Status Gpu::Await(GpuStream stream) const {
   return Run("wait for a stream", [&] { return cuda_.cuStreamSynchronize(Native(stream)); });
 }
 
-absl::Status Gpu::Await(const Event& event) const {
-  return Run("wait for an event", [&] { return cuda_.cuEventSynchronize(event.get()); });
+bool Gpu::IsPending(const Event& event) const {
+  CUresult result = CUDA_SUCCESS;
+  Run("query an event", [&] { return result = cuda_.cuEventQuery(event.get()); }).IgnoreError();
+  return result == CUDA_ERROR_NOT_READY;
 }
 
 absl::Status Gpu::CopyToHost(std::byte* to, const std::byte* from, size_t bytes,

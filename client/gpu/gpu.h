@@ -39,6 +39,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
 
+  int ordinal() const { return ordinal_; }
   const std::string& uuid() const { return uuid_; }
 
   // Freeing the caller's memory first waits for the GPU, as cudaFree does, since any stream may
@@ -56,9 +57,10 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   absl::Status QueueRecord(const Event& event, GpuStream stream) const;
   absl::Status QueueWait(const Event& event, GpuStream stream) const;
 
+  bool IsPending(const Event& event) const;
+
   // These wait for the caller's work.
   absl::Status Await(GpuStream stream) const;
-  absl::Status Await(const Event& event) const;
   absl::Status CopyToHost(std::byte* to, const std::byte* from, size_t bytes,
                           GpuStream stream) const;
 

@@ -131,6 +131,37 @@ TEST_F(Async, ReadersOnAnyDaemonCreateAndPushInAKeptJob) {
   });
 }
 
+TEST_F(Async, AReadersCallsKeepTheirOrderThroughADaemonWithNoWorkers) {
+  const Job job{.hosts = {0, 1}, .keep = true};
+  cluster_.Run(job, [](Client& kv) { ASSERT_OK(kv.InitTable("t", 5000, {.mode = Mode::kAsync})); });
+  const std::unique_ptr<Client> kv = Reader(job, 3);
+  const std::vector<int64_t> ids = {3, 1, 4, 15, 9, 2, 6};
+  const Floats ones(ids.size() * 5000, 1);
+  std::vector<Future<Tensor>> pulls;
+  pulls.reserve(20);
+  while (pulls.size() < 20) {
+    kv->PushRows("t", ids, ones);
+    pulls.push_back(kv->PullRows("t", ids));
+  }
+  double pushes = 0;
+  for (const Future<Tensor>& pull : pulls) EXPECT_TRUE(AllEqual(pull.Wait().value(), ++pushes));
+  EXPECT_OK(kv->Close());
+}
+
+TEST_F(Async, CompressedPushesFeedTheirErrorBack) {
+  cluster_.Run({.hosts = {0, 1}}, [](Client& kv) {
+    Floats w(5000, 0);
+    ASSERT_OK(kv.Init("w", w, {.mode = Mode::kAsync, .compression = {Codec::kTwoBit, 0.5}}));
+    for (const double expected : {0, 1, 1, 2}) {
+      ASSERT_OK(kv.Push("w", Floats(5000, 0.25)));
+      ASSERT_OK(kv.Barrier());
+      ASSERT_OK(kv.Pull("w", w));
+      EXPECT_TRUE(AllEqual(w, expected));
+      ASSERT_OK(kv.Barrier());
+    }
+  });
+}
+
 TEST_F(Async, AReaderCannotPushInAJobThatIsNotKept) {
   const Job job{.hosts = {0}};
   cluster_.Run(job, [&](Client& kv) {

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kElements = 3001;
 constexpr int64_t kRows = 40;
-constexpr int64_t kWidth = 4;
+constexpr int64_t kRowWidth = 4;
 const BatchOptions kBatches = {
     .size = 100, .global_batch = 12, .seed = 3, .epochs = 2, .tail = Tail::kExact};
 
@@ -32,7 +32,7 @@ class Trainer {
                        {.reduce = Reduce::kMean,
                         .optimizer = Sgd{.lr = 1e-3, .momentum = 0.9},
                         .group = Group{.name = "g", .max_norm = 1}}));
-    ASSERT_OK(kv_.InitTable("table", kWidth,
+    ASSERT_OK(kv_.InitTable("table", kRowWidth,
                             {.reduce = Reduce::kMean,
                              .optimizer = Adagrad{.lr = 0.1, .initial_accumulator_value = 1},
                              .init = {RowInit::Distribution::kNormal, 0.1, 7}}));
@@ -69,16 +69,17 @@ class Trainer {
     std::vector<int64_t> ids = indices;
     for (int64_t& id : ids) id %= kRows;
     Floats w(kElements);
-    Floats rows(ids.size() * kWidth);
+    Floats rows(ids.size() * kRowWidth);
     ASSERT_OK(kv_.Pull("w", w));
     ASSERT_OK(kv_.PullRows("table", ids, rows));
     Floats gradient(kElements);
     for (size_t sample = 0; sample < indices.size(); ++sample) {
       for (int64_t i = 0; i < kElements; ++i) {
-        gradient[i] += (w[i] + 2 + std::sin(indices[sample] * i) + rows[sample * kWidth]) / count;
+        gradient[i] +=
+            (w[i] + 2 + std::sin(indices[sample] * i) + rows[sample * kRowWidth]) / count;
       }
     }
-    for (size_t i = 0; i < rows.size(); ++i) rows[i] = (rows[i] + w[i % kWidth]) / count;
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] = (rows[i] + w[i % kRowWidth]) / count;
     const PushOptions options{.weight = count};
     kv_.Push("w", gradient, options);
     kv_.Push("half", Filled({DType::kFloat16, {1}}, w[0]), options);

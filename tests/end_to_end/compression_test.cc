@@ -10,13 +10,13 @@
 namespace gradkv {
 namespace {
 
-constexpr int kElements = 20'001;
+constexpr int kCodedElements = 20'001;
 constexpr int kRounds = 24;
 
 Floats GradientOf(int rank) {
   std::mt19937 random(rank);
   std::uniform_real_distribution<float> uniform(-0.25, 0.25);
-  Floats gradient(kElements);
+  Floats gradient(kCodedElements);
   for (float& element : gradient) element = uniform(random);
   return gradient;
 }
@@ -28,14 +28,14 @@ void ExpectSameOnAllRanks(Client& kv, const Floats& x) {
 
 // Relative to the sum of the ranks' gradients.
 double ErrorOf(const Floats& x, double scale, int world) {
-  Numbers sum(kElements);
+  Numbers sum(kCodedElements);
   for (int rank = 0; rank < world; ++rank) {
     const Floats gradient = GradientOf(rank);
-    for (int i = 0; i < kElements; ++i) sum[i] += gradient[i];
+    for (int i = 0; i < kCodedElements; ++i) sum[i] += gradient[i];
   }
   double error = 0;
   double size = 0;
-  for (int i = 0; i < kElements; ++i) {
+  for (int i = 0; i < kCodedElements; ++i) {
     error += std::pow(x[i] * scale - sum[i], 2);
     size += sum[i] * sum[i];
   }
@@ -48,8 +48,8 @@ void CheckCodec(Client& kv, const Compression& compression) {
   const std::string name = compression.ToString();
   const int world = kv.world_size();
   const Floats gradient = GradientOf(kv.rank());
-  Floats w(kElements);
-  Floats total(kElements);
+  Floats w(kCodedElements);
+  Floats total(kCodedElements);
   ASSERT_OK(kv.Init(name, w, {.optimizer = Sgd{1}, .compression = compression}));
   double first_error = 0;
   for (int round = 1; round <= kRounds; ++round) {
@@ -57,7 +57,7 @@ void CheckCodec(Client& kv, const Compression& compression) {
     const Future<> pushed = kv.PushPull(name, gradient, w, {.priority = round % 2});
     ASSERT_OK(kv.AllReduce(name, x, {.priority = round % 3, .compression = compression}));
     ASSERT_OK(pushed);
-    for (int i = 0; i < kElements; ++i) total[i] += x[i];
+    for (int i = 0; i < kCodedElements; ++i) total[i] += x[i];
     if (round == 1) first_error = ErrorOf(x, 1, world);
   }
   EXPECT_GT(first_error, 1e-5);
@@ -94,7 +94,8 @@ TEST(Codecs, LeavesInitAloneAndShrinksTheTrafficBothWays) {
     const uint64_t before = cluster.JobOn(kv.rank()).bytes_received();
     ASSERT_OK(kv.Barrier());
     ASSERT_OK(kv.PushPull("w", x, x));
-    EXPECT_NEAR(cluster.JobOn(kv.rank()).bytes_received() - before, kElements, kElements / 10.0);
+    EXPECT_NEAR(cluster.JobOn(kv.rank()).bytes_received() - before, kCodedElements,
+                kCodedElements / 10.0);
     ASSERT_OK(kv.Barrier());
   });
 }

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <memory>
 #include <optional>
 
@@ -16,6 +17,7 @@
 namespace gradkv {
 namespace {
 
+constexpr char kOnDoubles[] = "tests/device/gradkv_on_doubles";
 constexpr int64_t kCount = 3000;
 constexpr size_t kBytes = kCount * sizeof(float);
 
@@ -89,7 +91,7 @@ class OnGpu : public testing::Test {
     return Client::Connect(cluster_.WorkerOptions(job, 0)).value();
   }
 
-  const Cluster cluster_{{.program = "tests/device/gradkv_on_doubles"}};
+  const Cluster cluster_{{.program = kOnDoubles}};
   const Program program_;
   const TensorView x_ = program_.own();
 };
@@ -214,6 +216,54 @@ TEST_F(OnGpu, OverTcpTensorsGoThroughTheHostWithOneNotice) {
   EXPECT_OK(kv->Close());
   const std::string said = testing::internal::GetCapturedStderr();
   EXPECT_TRUE(AllEqual(other.Read(empty), -3));
+  EXPECT_EQ(std::ranges::count(said, '\n'), 1) << said;
+  EXPECT_NE(said.find("through host memory"), std::string::npos) << said;
+}
+
+TEST_F(OnGpu, AStreamThatNeverAdvancesFailsItsCallsAndHoldsUpNothingElse) {
+  const std::unique_ptr<Client> kv = Connect();
+  const absl::Duration timeout = absl::Milliseconds(100);
+  const Program healthy;
+  healthy.QueueFill(healthy.own(), 1);
+  ASSERT_OK(kv->Init("w", healthy.own()));
+  absl::Notification go;
+  program_.Queue([&] { go.WaitForNotification(); });
+  EXPECT_FAILS(kv->Init("w", x_, {.timeout = timeout}), kDeadlineExceeded, "\"w\"");
+  EXPECT_FAILS(kv->Pull("w", x_, {.timeout = timeout}), kDeadlineExceeded, "\"w\"");
+  healthy.QueueFill(healthy.own(), 2);
+  EXPECT_OK(kv->Push("w", healthy.own()));
+  EXPECT_TRUE(AllEqual(kv->Pull("w").Wait().value(), 2));
+  EXPECT_FAILS(kv->Push("w", x_, {.timeout = timeout}), kDeadlineExceeded, "\"w\"");
+  EXPECT_FAILS(kv->Close(), kDeadlineExceeded, "\"w\"");
+
+  // The copies that are still queued have somewhere to go.
+  EXPECT_GT(doubles::Count().open_handles, 0);
+  go.Notify();
+  program_.Read(x_);
+  kv->Close().IgnoreError();
+  EXPECT_EQ(doubles::Count().open_handles, 0);
+}
+
+TEST_F(OnGpu, WithNoRoomForASlotTensorsGoThroughTheHost) {
+  setenv("GRADKV_DOUBLE_MEMORY", "20000000", /*overwrite=*/1);  // For the daemon.
+  const Cluster small({.program = kOnDoubles});
+  unsetenv("GRADKV_DOUBLE_MEMORY");
+  const std::unique_ptr<Client> kv = Client::Connect(small.WorkerOptions({{0}}, 0)).value();
+  std::vector<Tensor> filling;
+  while (filling.size() < 20) {
+    absl::StatusOr<Tensor> more = kv->Empty({kCount}, DType::kFloat32, 0);
+    if (!more.ok()) break;
+    filling.push_back(*std::move(more));
+  }
+  const TensorView shared = filling.at(0).On(program_.stream());
+  testing::internal::CaptureStderr();
+  program_.QueueFill(x_, 3);
+  EXPECT_OK(kv->Init("w", x_, {.optimizer = Sgd{2}}));
+  EXPECT_OK(kv->PushPull("w", x_, shared));
+  EXPECT_OK(kv->Pull("w", x_));
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_TRUE(AllEqual(program_.Read(shared), -3));
+  EXPECT_TRUE(AllEqual(program_.Read(x_), -3));
   EXPECT_EQ(std::ranges::count(said, '\n'), 1) << said;
   EXPECT_NE(said.find("through host memory"), std::string::npos) << said;
 }
