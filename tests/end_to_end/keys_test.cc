@@ -213,6 +213,7 @@ TEST_F(Keys, CallsThatNobodyWaitsForKeepTheirOrder) {
     }
     kv.Delete("w");
     EXPECT_FAILS(kv.Pull("w"), kNotFound);
+    ASSERT_OK(kv.Barrier());  // Or rank 0 could make the key again before that call.
     for (size_t round = 0; round < pulled.size(); ++round) {
       // A pull has its own round or, if a later push overtook it, that one.
       EXPECT_TRUE(AllEqual(pulled[round], pulled[round][0]));
@@ -222,6 +223,7 @@ TEST_F(Keys, CallsThatNobodyWaitsForKeepTheirOrder) {
     ASSERT_OK(kv.Init("w", Numbers{1}));
     kv.Delete("w");
     EXPECT_FAILS(kv.Push("w", Numbers{1}), kNotFound);
+    ASSERT_OK(kv.Barrier());
     ASSERT_OK(kv.Init("w", Floats{1}));
     kv.Delete("w");
     ASSERT_OK(kv.Init("w", Floats{5, 6}));
