@@ -194,6 +194,7 @@ absl::StatusOr<std::unique_ptr<BatchStream>> BatchCalls::Start(std::string_view 
   auto stream = std::make_unique<DealtBatches>(session_, std::move(call), options, std::move(root),
                                                PassesOf(name));
   GRADKV_RETURN_IF_ERROR(stream->Rewind());
+  if (!options.resumable) return stream;
   return bookmarks_.Track(name, std::move(stream));
 }
 

@@ -54,6 +54,8 @@ struct BatchOptions {
   std::function<std::vector<Tensor>(std::span<const int64_t> indices)> load;
 
   std::optional<absl::Duration> timeout;  // For waiting for the root.
+
+  bool resumable = true;  // False keeps it out of Save and Load, as suits an evaluation pass.
 };
 
 // This rank's part of one global batch.

@@ -34,7 +34,7 @@ class Bookmarks::Bookmark {
  public:
   struct Mark {
     std::shared_ptr<const BatchPosition> position;  // Null before the first.
-    bool loaded = false;
+    std::shared_ptr<const BatchPosition> loaded;    // A new object for each Load.
   };
 
   Mark Read() const {
@@ -44,7 +44,8 @@ class Bookmarks::Bookmark {
 
   void Write(BatchPosition position, bool loaded) {
     const absl::MutexLock lock(mutex_);
-    mark_ = {std::make_shared<const BatchPosition>(std::move(position)), loaded};
+    mark_.position = std::make_shared<const BatchPosition>(std::move(position));
+    if (loaded) mark_.loaded = mark_.position;
   }
 
  private:
@@ -56,7 +57,10 @@ class Bookmarks::Bookmark {
 class Bookmarks::TrackedBatches final : public BatchStream {
  public:
   TrackedBatches(std::unique_ptr<BatchStream> stream, std::shared_ptr<Bookmark> bookmark)
-      : stream_(std::move(stream)), bookmark_(std::move(bookmark)) {}
+      : stream_(std::move(stream)), bookmark_(std::move(bookmark)) {
+    const Bookmark::Mark mark = bookmark_->Read();
+    if (mark.position != mark.loaded) followed_ = mark.loaded;  // That Load has served.
+  }
 
   absl::StatusOr<std::optional<Batch>> Next() override {
     GRADKV_RETURN_IF_ERROR(CatchUp());
@@ -74,6 +78,7 @@ class Bookmarks::TrackedBatches final : public BatchStream {
 
   absl::Status Restore(const BatchPosition& position) override {
     GRADKV_RETURN_IF_ERROR(stream_->Restore(position));
+    followed_ = bookmark_->Read().loaded;
     Note();
     return absl::OkStatus();
   }
@@ -91,10 +96,10 @@ class Bookmarks::TrackedBatches final : public BatchStream {
   absl::Status CatchUp() const {
     GRADKV_RETURN_IF_ERROR(CheckNotForked());
     const Bookmark::Mark mark = bookmark_->Read();
-    if (!mark.loaded || mark.position == followed_) return absl::OkStatus();
+    if (mark.loaded == followed_) return absl::OkStatus();
     GRADKV_RETURN_IF_ERROR(
-        WithContext("cannot go on from the checkpoint", stream_->Restore(*mark.position)));
-    followed_ = mark.position;
+        WithContext("cannot go on from the checkpoint", stream_->Restore(*mark.loaded)));
+    followed_ = mark.loaded;
     return absl::OkStatus();
   }
 

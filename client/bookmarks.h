@@ -30,7 +30,7 @@ class Bookmarks {
 
   Positions Save() const;
 
-  // Every stream of these names, open or new, goes there, until one has been advanced or moved.
+  // The open streams of these names go there. So do new ones, until one is advanced or moved.
   void Load(const Positions& positions);
 
  private:

@@ -108,8 +108,9 @@ absl::Status KeyCalls::Init(Keys keys, Inputs values, const InitOptions& options
   const std::vector<TurnPtr> turns = space_.lanes().Enter(keys);
   const Done<> one_done = AfterAll(keys.size(), std::move(done));
   for (size_t i = 0; i < keys.size(); ++i) {
-    Round round{"init", turns[i], NewRequest(options.timeout), std::move(transfers[i]),
-                KeyFacts{values[i].spec, rule.mode}};
+    Round round{
+        "init", turns[i], NewRequest(options.timeout), std::move(transfers[i]),
+        KeyFacts{values[i].spec, rule.mode, /*is_table=*/false, rule.staleness.has_value()}};
     round.request.mutable_init()->set_key(keys[i].name);
     *round.request.mutable_init()->mutable_rule() = ToProto(rule);
     space_.Send(std::move(round), one_done);

@@ -67,7 +67,8 @@ void Lanes::Learn(const KeyInfo& info) {
   const absl::MutexLock lock(mutex_);
   Record& record = lanes_[info.key].record;
   record.round = info.round;
-  record.key = {info.tensor, info.rule.mode, info.table.has_value()};
+  record.key = {info.tensor, info.rule.mode, info.table.has_value(),
+                info.rule.staleness.has_value()};
 }
 
 Lanes::PullTicket Lanes::BeginPull(const std::string& name, const SharedMemory* memory,
@@ -79,7 +80,9 @@ Lanes::PullTicket Lanes::BeginPull(const std::string& name, const SharedMemory* 
   if (entry == lanes_.end()) return {};
   Lane& lane = entry->second;
   PullTicket ticket{.round = lane.record.RoundAfter(lane.turn != nullptr ? 1 : 0)};
-  if (memory != nullptr && !lane.slot_lent && (lane.turn == nullptr || lane.turn->pushed)) {
+  // With staleness a pull waits for other workers, and must not hold up this one's next push.
+  const bool lends = memory != nullptr && lane.record.key && !lane.record.key->has_staleness;
+  if (lends && !lane.slot_lent && (lane.turn == nullptr || lane.turn->pushed)) {
     ticket.slot = lane.record.slots.Find(*memory, bytes);
     lane.slot_lent = ticket.slot != nullptr;
   }

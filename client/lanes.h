@@ -36,6 +36,7 @@ struct KeyFacts {
   TensorSpec spec;  // For a table, one row.
   Mode mode = Mode::kSync;
   bool is_table = false;
+  bool has_staleness = false;
 };
 
 // A name's slots, kept between its calls: one on the host, and one on a GPU.

@@ -92,6 +92,25 @@ TEST_F(Async, APullThatWaitsInVainNamesTheRankAndFailsAlone) {
   });
 }
 
+TEST_F(Async, APullThatWaitsForOthersDoesNotHoldUpTheNextPush) {
+  cluster_.Run({.hosts = {0, 1}}, [](Client& kv) {
+    const Floats ones(5000, 1);
+    Floats pulled(5000, 0);
+    ASSERT_OK(kv.Init("w", pulled, {.mode = Mode::kAsync, .staleness = 0}));
+    if (kv.rank() == 1) {
+      ASSERT_OK(kv.Barrier());
+      for (int push = 0; push < 2; ++push) ASSERT_OK(kv.Push("w", ones));
+      return;
+    }
+    ASSERT_OK(kv.Push("w", ones));
+    const Future<> pull = kv.Pull("w", pulled, {.timeout = absl::Seconds(20)});
+    kv.Push("w", ones);
+    EXPECT_OK(kv.Barrier());
+    ASSERT_OK(pull);
+    EXPECT_GE(pulled[0], 2);
+  });
+}
+
 TEST_F(Async, ANewOptimizerAppliesAtOnceForEveryone) {
   cluster_.Run(job_, [](Client& kv) {
     ASSERT_OK(kv.Init("w", Floats{0}, {.optimizer = Sgd{1}, .mode = Mode::kAsync}));

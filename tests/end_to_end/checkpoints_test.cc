@@ -219,6 +219,29 @@ TEST_F(Checkpoints, ALoadedPositionWaitsForItsStreamAndServesOnce) {
   });
 }
 
+TEST_F(Checkpoints, EveryOpenStreamFollowsALoadUnlessItIsNotResumable) {
+  cluster_.Run({.hosts = {0}}, [](Client& kv) {
+    BatchOptions peeking = kBatches;
+    peeking.resumable = false;
+    const std::unique_ptr<BatchStream> first = kv.Batches("train", kBatches).value();
+    const std::unique_ptr<BatchStream> second = kv.Batches("train", kBatches).value();
+    const std::unique_ptr<BatchStream> peek = kv.Batches("train", peeking).value();
+    const auto next = [](BatchStream& stream) {
+      return stream.Next().value().value().previous_epoch_detail;
+    };
+    next(*first);
+    for (int step = 0; step < 3; ++step) next(*peek);
+    ASSERT_OK(kv.Save("run"));
+    next(*first);
+    ASSERT_OK(kv.Load("run"));
+    EXPECT_EQ(next(*kv.Batches("train", peeking).value()), 0);
+    EXPECT_EQ(next(*peek), 0.36);
+    EXPECT_EQ(next(*first), 0.12);
+    EXPECT_EQ(next(*second), 0.12);
+    EXPECT_EQ(next(*first), 0.24);
+  });
+}
+
 TEST_F(Checkpoints, OneThatFailsChangesNothingAndTheJobGoesOn) {
   cluster_.Run({.hosts = {0}}, [](Client& kv) {
     ASSERT_OK(kv.Init({"a", "b"}, {Floats(kLarge, 1), Floats(2, 1)}));
