@@ -1,4 +1,4 @@
-"""Runs clang-tidy as one build action per file, so that Bazel caches each verdict by content."""
+"""Runs clang-tidy as build actions, so that Bazel caches each verdict by content."""
 
 _FLAGS = [
     "-xc++",
@@ -17,12 +17,21 @@ _FLAGS = [
 # sandbox's folder is cut from the paths.
 _COMMAND = 'verdict=$1; shift; "$@" >"$verdict" 2>&1 || { sed "s|^$PWD/||" "$verdict"; exit 1; }'
 
-def _files_to_check(rule):
-    """A header is checked with the source of its name or, if there is none, by itself."""
-    files = [f for f in getattr(rule.files, "srcs", []) + getattr(rule.files, "hdrs", []) if f.is_source]
-    sources = [f for f in files if f.extension == "cc"]
-    covered = [f.path.removesuffix(".cc") + ".h" for f in sources]
-    return sources + [f for f in files if f.extension == "h" and f.path not in covered]
+def _units(ctx):
+    """Returns (main file, other inputs) for each run of clang-tidy.
+
+    Reading the libraries' headers is most of a run's time, so a target's files are checked
+    together. Highway's files include themselves, and stay alone.
+    """
+    rule = ctx.rule.files
+    files = [f for f in getattr(rule, "srcs", []) + getattr(rule, "hdrs", []) if f.is_source]
+    alone = [f for f in files if f in getattr(rule, "textual_hdrs", [])]
+    together = [f for f in files if f.extension in ["cc", "h"] and f not in alone]
+    if len(together) < 2:
+        return [(f, []) for f in alone + together]
+    unit = ctx.actions.declare_file("%s.tidy/all.cc" % ctx.label.name)
+    ctx.actions.write(unit, "".join(['#include "%s"  // NOLINT\n' % f.path for f in together]))
+    return [(f, []) for f in alone] + [(unit, together)]
 
 def _compiler_arguments(ctx, contexts):
     arguments = ctx.actions.args()
@@ -46,8 +55,8 @@ def _clang_tidy(target, ctx):
     contexts = [target[CcInfo].compilation_context] + private
     compiler_arguments = _compiler_arguments(ctx, contexts)
     verdicts = []
-    for file in _files_to_check(ctx.rule):
-        verdict = ctx.actions.declare_file("%s.tidy/%s.txt" % (ctx.label.name, file.short_path))
+    for file, included in _units(ctx):
+        verdict = ctx.actions.declare_file("%s.tidy/%s.txt" % (ctx.label.name, file.basename))
         ctx.actions.run_shell(
             command = _COMMAND,
             arguments = [
@@ -60,12 +69,12 @@ def _clang_tidy(target, ctx):
                 compiler_arguments,
             ],
             inputs = depset(
-                [file, ctx.file._clang_tidy, ctx.file._config],
+                [file, ctx.file._clang_tidy, ctx.file._config] + included,
                 transitive = [context.headers for context in contexts],
             ),
             outputs = [verdict],
             mnemonic = "ClangTidy",
-            progress_message = "Linting " + file.short_path,
+            progress_message = "Linting %s" % ctx.label,
         )
         verdicts.append(verdict)
     return [OutputGroupInfo(clang_tidy = depset(verdicts))]

@@ -20,6 +20,7 @@ constexpr absl::Duration kPollInterval = absl::Milliseconds(10);
 
 std::vector<Term> ScaledInputs(const LocalPass& pass) {
   std::vector<Term> terms;
+  terms.reserve(pass.inputs.size());
   for (const LocalPass::Input& input : pass.inputs) terms.push_back({input.data, input.weight});
   WeightsToScales(pass.reduce, terms);
   return terms;

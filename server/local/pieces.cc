@@ -10,7 +10,7 @@
 namespace gradkv {
 namespace {
 
-constexpr size_t kAlignment = 256;
+constexpr size_t kPieceAlignment = 256;
 
 }  // namespace
 
@@ -20,7 +20,8 @@ size_t PieceCapacity(const Tree& tree) {
     const size_t children = std::ranges::count(tree.edges, edge.parent, &Tree::Edge::parent);
     most_children = std::max(most_children, children);
   }
-  return kScratchBytes / std::min(1 + most_children, Sum::kMaxTerms) / kAlignment * kAlignment;
+  return kScratchBytes / std::min(1 + most_children, Sum::kMaxTerms) / kPieceAlignment *
+         kPieceAlignment;
 }
 
 const Tree& TreeForChunk(const TreePlan& plan, size_t chunk, size_t chunk_count) {
@@ -46,7 +47,8 @@ std::vector<Piece> CutIntoPieces(const LocalPass& pass, const TreePlan& plan) {
     size = kScratchBytes;
     for (const SharedTree& each : plan.trees) size = std::min(size, PieceCapacity(each.tree));
     size = std::min(size,
-                    (pass.bytes / 2 + kAlignment - 1) / kAlignment * kAlignment);  // Two at least.
+                    (pass.bytes / 2 + kPieceAlignment - 1) / kPieceAlignment *
+                        kPieceAlignment);  // Two at least.
   }
   std::vector<Piece> pieces((pass.bytes + size - 1) / size);
   for (size_t i = 0; i < pieces.size(); ++i) {

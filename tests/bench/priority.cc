@@ -9,7 +9,7 @@
 namespace gradkv::bench {
 namespace {
 
-constexpr int kTurns = 5;
+constexpr int kUrgentTurns = 5;
 
 // Long enough for the bulk to fill every queue and buffer on its way.
 constexpr std::chrono::milliseconds kHeadStart{200};
@@ -46,7 +46,7 @@ class CheckedKey {
 void TimePriority(Client& kv) {
   CheckedKey bulk(kv, "bulk", 64 << 20);
   CheckedKey small(kv, "small", 4 << 10);
-  for (int turn = 0; turn < kTurns; ++turn) {
+  for (int turn = 0; turn < kUrgentTurns; ++turn) {
     for (const int priority : {1, 0}) {
       bulk.Fill();
       small.Fill();

@@ -20,13 +20,13 @@ struct Records {
 
 Records& RecordsIn(const Shareable& shared) { return *reinterpret_cast<Records*>(shared.data()); }
 
-struct Registry {
+struct EventRegistry {
   std::mutex mutex;
   std::map<CUevent, std::shared_ptr<Event>> events;
 };
 
-Registry& Events() {
-  static auto* const registry = new Registry;
+EventRegistry& Events() {
+  static auto* const registry = new EventRegistry;
   return *registry;
 }
 

@@ -18,7 +18,7 @@ using reference::Bytes;
 using reference::SameBits;
 using Kind = Optimizer::Kind;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kInfinite = std::numeric_limits<double>::infinity();
 
 std::vector<Optimizer> Optimizers() {
   return {Sgd{.lr = 0.1},
@@ -36,7 +36,7 @@ std::vector<Optimizer> Optimizers() {
 // One element in float64, by the formulas of torch.optim's documentation.
 struct Element {
   void Step(const Optimizer& o, double gradient, double t, double clip) {
-    const double bound = o.clip_value.value_or(kInfinity);
+    const double bound = o.clip_value.value_or(kInfinite);
     double g = std::clamp(gradient * o.grad_scale * clip, -bound, bound);
     if (o.kind == Kind::kAdamW) {
       value -= o.lr * o.weight_decay * value;
@@ -201,7 +201,7 @@ TEST_P(StepperTest, TheMasterCopyAddsUpStepsThatHalfPrecisionWouldLose) {
 }
 
 TEST_P(StepperTest, ClippingByValueBoundsInfinitiesAndKeepsNans) {
-  constexpr auto kHuge = static_cast<float>(kInfinity);
+  constexpr auto kHuge = static_cast<float>(kInfinite);
   const std::array gradient = {kHuge, -kHuge, 0.25F, std::nanf("")};
   std::array<float, 4> value = {};
   std::byte* bytes = std::as_writable_bytes(std::span(value)).data();
@@ -233,7 +233,7 @@ TEST_P(StepperTest, SumOfSquaresHasTheSameBitsOnEveryTargetAndForAllCuts) {
 TEST_P(StepperTest, SumOfSquaresIsFiniteJustIfTheElementsAre) {
   for (const DType dtype : kFloatDTypes) {
     const double large = dtype == DType::kFloat16 ? 6e4 : 3e38;
-    for (const double element : {large, kInfinity, -kInfinity, std::nan("")}) {
+    for (const double element : {large, kInfinite, -kInfinite, std::nan("")}) {
       for (const size_t index : {0, 300}) {
         Bytes data = Normal(dtype, 301);
         reference::Set(dtype, element, data.data(), index);

@@ -11,7 +11,7 @@
 namespace gradkv {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 double TotalShare(const std::vector<SharedTree>& trees) {
   double total = 0;
@@ -58,7 +58,7 @@ PackingLp::PackingLp(const Machine& machine, double unit_gbs, double effort)
   Highs_setDoubleOptionValue(highs, "primal_feasibility_tolerance", 1e-9);
   Highs_setDoubleOptionValue(highs, "dual_feasibility_tolerance", 1e-9);
   Highs_changeObjectiveSense(highs, kHighsObjSenseMaximize);
-  const std::vector<double> lower(prices_.size(), -kInfinity);
+  const std::vector<double> lower(prices_.size(), -kUnbounded);
   const std::vector<double> upper(prices_.size(), 1);
   Highs_addRows(highs, static_cast<HighsInt>(prices_.size()), lower.data(), upper.data(), 0,
                 nullptr, nullptr, nullptr);
@@ -77,7 +77,7 @@ bool PackingLp::Add(const Tree& tree) {
     }
     ++row;
   }
-  if (Highs_addCol(highs_.get(), alone_gbs / unit_gbs_, 0, kInfinity,
+  if (Highs_addCol(highs_.get(), alone_gbs / unit_gbs_, 0, kUnbounded,
                    static_cast<HighsInt>(rows.size()), rows.data(),
                    values.data()) == kHighsStatusError) {
     return false;
@@ -88,7 +88,7 @@ bool PackingLp::Add(const Tree& tree) {
 }
 
 void PackingLp::Allow(const Tree& tree, bool allowed) {
-  Highs_changeColBounds(highs_.get(), columns_.at(tree), 0, allowed ? kInfinity : 0);
+  Highs_changeColBounds(highs_.get(), columns_.at(tree), 0, allowed ? kUnbounded : 0);
 }
 
 bool PackingLp::Solve() {
