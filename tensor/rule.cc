@@ -156,7 +156,10 @@ std::string UpdateRule::ToString() const {
   return text;
 }
 
-absl::Status RowInit::Validate() const { return NotNegative("the initial rows' scale", scale); }
+absl::Status RowInit::Validate() const {
+  if (distribution != Distribution::kZeros) return Positive("the initial rows' scale", scale);
+  return Require(scale == 0, "with no distribution, the initial rows' scale", "0", scale);
+}
 
 std::string RowInit::ToString() const {
   static constexpr auto kNames = std::to_array({"zeros", "uniform", "normal"});

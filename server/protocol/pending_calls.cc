@@ -7,9 +7,15 @@
 #include "server/protocol/wording.h"
 
 namespace gradkv {
+namespace {
+
+// A second save or load waits for the first in CallOrder.
+bool TakesSeat(const Call& call) { return call.is_round() && !call.is_checkpoint(); }
+
+}  // namespace
 
 bool PendingCalls::Add(const CallPtr& call) {
-  if (call->is_round() &&
+  if (TakesSeat(*call) &&
       !seats_.emplace(call->rank, call->session, call->space(), call->name).second) {
     answers_.push_back(
         {call->id, Refusal(*call, absl::FailedPreconditionError(
@@ -24,7 +30,7 @@ bool PendingCalls::Add(const CallPtr& call) {
 void PendingCalls::Answer(Call& call, v1::Reply reply) {
   const auto entry = calls_.extract(call.id);
   if (entry.empty()) return;
-  if (call.is_round()) seats_.erase(Seat(call.rank, call.session, call.space(), call.name));
+  if (TakesSeat(call)) seats_.erase(Seat(call.rank, call.session, call.space(), call.name));
   --counts_[call.rank];
   order_.OnAnswered(call);
   call.input = {};

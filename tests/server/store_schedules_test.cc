@@ -237,9 +237,8 @@ TEST_F(StoreSchedules, ASaveWaitsForEarlierCallsAndHoldsBackLaterOnes) {
       Send(job, rank, Verb::kPush, "before", {1});
       job.Submit(rank, CheckpointCall(Verb::kSave));
       Send(job, rank, Verb::kPush, "after", {1});
+      job.Submit(rank, CheckpointCall(Verb::kLoad));
     }
-    job.Run();
-    for (const int rank : {0, 1}) job.Submit(rank, CheckpointCall(Verb::kLoad));
     EXPECT_EQ(Await(job, Send(job, 1, Verb::kPull, "before"))->values, Values{2});
     EXPECT_EQ(Await(job, Send(job, 1, Verb::kPull, "after"))->values, Values{0});
   }
