@@ -10,7 +10,7 @@
 namespace gradkv::bench {
 namespace {
 
-constexpr int kTurns = 5;  // After one that warms up.
+constexpr int kTurns = 15;  // After one that warms up.
 
 struct Trial {
   Compression compression;
