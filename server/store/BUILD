@@ -34,8 +34,8 @@ cc_library(
         "//proto:checkpoint",
         "//proto:convert",
         "//server/rows",
-        "//tensor:stepper",
         "//tensor",
         "//tensor:kernels",
+        "//tensor:stepper",
     ],
 )

@@ -161,7 +161,8 @@ TEST_F(HalfUpdated, AReaderWaitsForTheWholeVersion) {
   job_.HoldBack(nullptr);
   job_.Run();
   EXPECT_EQ(pull->values, Values(16, 5));
-  EXPECT_EQ(job_.store(0).at("w")->value()->newest(), before) << "nothing was pinned, so nothing is copied";
+  EXPECT_EQ(job_.store(0).at("w")->value()->newest(), before)
+      << "nothing was pinned, so nothing is copied";
 }
 
 TEST_F(HalfUpdated, APinnedVersionStaysWhole) {
