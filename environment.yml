@@ -31,6 +31,7 @@ dependencies:
   - scikit-learn=1.9
   - safetensors=0.8
   - pytest=9.1
+  - etcd=3.4
   - buildifier=8.5
   - clang-tools=22
   - ruff=0.16
