@@ -40,6 +40,7 @@ cc_library(
         "client.h",
         "future.h",
         "results.h",
+        "steps.h",
         "waiting.h",
     ],
     visibility = ["//visibility:public"],

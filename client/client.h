@@ -14,6 +14,7 @@
 #include "client/future.h"
 #include "client/options.h"
 #include "client/results.h"
+#include "client/steps.h"
 #include "tensor/tensor.h"
 
 namespace gradkv {
@@ -28,18 +29,24 @@ namespace gradkv {
 // is on the tensor's stream so far, and when its future is ready, its own work on the GPU is done.
 //
 // A call that does not fit its key fails alone and changes nothing. A lost worker, a round whose
-// calls differ by rank, or one that times out ends the job: every later call fails with the cause.
+// calls differ by rank, or one that times out ends a fixed job: every later call fails with the
+// cause. An elastic job goes on, and its client reconnects by itself.
 // In a forked child every call fails, and the parent's session is not disturbed.
 class Client {
  public:
-  // Returns when all the job's ranks have connected.
+  // Returns when all the job's ranks have connected, or an elastic job has taken this worker in.
   static absl::StatusOr<std::unique_ptr<Client>> Connect(const ConnectOptions& options = {});
 
-  // Closes, and writes to stderr what Close would have reported.
+  // Closes, and writes to stderr what Close would have reported. A worker that an exception or
+  // an early return takes out of its steps is lost instead, so that the job waits for another.
   ~Client();
 
+  // In an elastic job these follow the latest StepStream::Next. Before it: 0, 1 and false.
   int rank() const;        // -1 for a reader.
   int world_size() const;  // 0 for a reader.
+  bool is_leader() const;  // In a fixed job, rank 0.
+
+  bool elastic() const;
 
   // Creates a key with rank 0's value, and waits for no other rank. If the key exists, only checks
   // that its shape, dtype and rule are these.
@@ -117,6 +124,14 @@ class Client {
   // This rank's share of each global batch. All ranks must give the same options.
   absl::StatusOr<std::unique_ptr<BatchStream>> Batches(std::string_view name,
                                                        const BatchOptions& options);
+
+  // An elastic job's steps, from where the job stands in those of this name.
+  absl::StatusOr<std::unique_ptr<StepStream>> Steps(std::string_view name,
+                                                    const StepsOptions& options);
+
+  // Declares state that is the same on all workers, such as a model that they update themselves.
+  // Newcomers get the leader's, and checkpoints hold it. Every worker calls it before its steps.
+  absl::Status ShareState(DumpState dump, RestoreState restore);
 
   // "Go on without me": waits for this worker's calls in flight, and from then on it counts with
   // weight 0 and no round waits for it. It can still pull.

@@ -45,6 +45,12 @@ struct ConnectOptions {
 
   // For the daemon to answer and all ranks to join. GRADKV_CONNECT_TIMEOUT, in seconds. Else 60 s.
   std::optional<absl::Duration> timeout;
+
+  // The job goes on when workers and daemons come and go. It must be named. Ranks do not count.
+  bool elastic = false;
+  int min_workers = 1;           // With fewer, an elastic job does not begin, or pauses.
+  std::string checkpoint;        // A folder, as for Save, that it writes and starts from.
+  std::optional<int64_t> every;  // Steps between checkpoints. Else only where a loop ends.
 };
 
 struct CallOptions {
