@@ -28,7 +28,7 @@ void Coordinator::Swap(peer::JobRecord record) {
   const std::string name = record.name();
   const auto found = jobs_.find(name);
   if (record.revision() != (found == jobs_.end() ? 0 : found->second.revision())) return;
-  if (record.holders().empty() && record.waiting().empty()) {
+  if (IsEmpty(record)) {
     jobs_.erase(name);
   } else {
     record.set_revision(++last_revision_);

@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
+#include "server/cluster/membership.h"
 #include "server/io/event_loop.h"
 #include "server/io/stream.h"
-#include "server/protocol/ids.h"
 
 namespace gradkv {
 

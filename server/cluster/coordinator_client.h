@@ -18,6 +18,7 @@ class CoordinatorClient final : public Membership {
   CoordinatorClient(EventLoop& loop, Dialer& dialer, Address coordinator)
       : loop_(loop), dialer_(dialer), coordinator_(std::move(coordinator)) {}
 
+  bool durable() const override { return false; }
   void Join(v1::DaemonInfo self, Listener listener) override;
   void Update(v1::DaemonInfo self) override;
   void Leave() override;

@@ -5,9 +5,16 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
-#include "server/protocol/ids.h"
+#include "gradkv/v1/peer.pb.h"
 
 namespace gradkv {
+
+namespace peer = v1::peer;
+
+// A swap to such a record removes it.
+inline bool IsEmpty(const peer::JobRecord& record) {
+  return record.holders().empty() && record.waiting().empty() && !record.has_elastic();
+}
 
 // Holds the list of live daemons and each job's record, view included. This daemon is on the list
 // for as long as it can reach whoever holds it. On the event loop.
@@ -18,6 +25,10 @@ class Membership {
 
   // Only after Leave, and once the loop has stopped.
   virtual ~Membership() = default;
+
+  // Whether the records outlive every daemon. If so, no state is older than the one before it, also
+  // across an error, and the listener gets an error before the others can see this daemon go.
+  virtual bool durable() const = 0;
 
   // Keeps trying until Leave.
   virtual void Join(v1::DaemonInfo self, Listener listener) = 0;
