@@ -2,6 +2,7 @@
 
 import itertools
 import queue
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -64,10 +65,12 @@ class Session:
 
     def receive(self):
         reply = part = next(self._replies)
+        data = [part.data]
         while part.more:
             part = next(self._replies)
             assert part.id == reply.id
-            reply.data += part.data
+            data.append(part.data)
+        reply.data = b"".join(data)
         if reply.HasField("error"):
             raise CallError(reply.error)
         return reply
@@ -85,4 +88,6 @@ def together(sessions, fields_of_rank):
     """One collective call. Returns the replies in order of rank."""
     for rank, session in enumerate(sessions):
         session.send(**fields_of_rank(rank))
-    return [session.receive() for session in sessions]
+    # All at once: a worker is lost if its reply lies unread for the liveness timeout.
+    with ThreadPoolExecutor(len(sessions)) as readers:
+        return list(readers.map(Session.receive, sessions))
