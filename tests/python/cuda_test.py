@@ -264,7 +264,7 @@ def test_torchs_cache_is_emptied_to_make_room(serve, monkeypatch):
             other.barrier()
             program.wait_for(lambda: count("open_handles") < handles, "the unmapping")
             swept = threading.Event()
-            other._connection._gpus._memories[0]._sweeps.put(swept.set)
+            other._connection.line.attachment.gpus._memories[0]._sweeps.put(swept.set)
             swept.wait()
             other.barrier()  # It follows the release.
 

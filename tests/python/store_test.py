@@ -130,7 +130,7 @@ def test_each_codec_loses_something_in_a_round_and_little_over_many(run, codec):
 def test_priority_goes_with_each_call(kv, monkeypatch):
     kv.init("k", X)
     kv.init_table("t", 3)
-    stream, requests = kv._connection.session._stream, []
+    stream, requests = kv._connection.line.attachment.session._stream, []
     send = stream.send
     monkeypatch.setattr(stream, "send", lambda *sent: (requests.append(sent[0]), send(*sent)))
     kv.push("k", X, priority=-(2**31))

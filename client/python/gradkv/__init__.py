@@ -25,6 +25,7 @@ from gradkv._future import Future
 from gradkv._optimizers import Adagrad, Adam, AdamW, Optimizer, Sgd
 from gradkv._reads import Snapshot
 from gradkv._rules import Compression, Group, KeyInfo, RowInit
+from gradkv._steps import Step, Verdict
 from gradkv._tensors import bfloat16
 
 __all__ = [
@@ -53,8 +54,10 @@ __all__ = [
     "RowInit",
     "Sgd",
     "Snapshot",
+    "Step",
     "UnauthenticatedError",
     "UnavailableError",
+    "Verdict",
     "bfloat16",
     "connect",
     "connect_async",

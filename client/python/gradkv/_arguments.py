@@ -3,6 +3,7 @@
 import json
 import math
 import operator
+import os
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any, SupportsIndex
@@ -10,6 +11,7 @@ from typing import Any, SupportsIndex
 from gradkv._errors import InvalidArgumentError
 
 type Key = str | SupportsIndex
+type Folder = str | os.PathLike[str]
 
 LARGEST = 2**62
 SEEDS = 2**64
@@ -93,6 +95,15 @@ def name_of(argument: str, key: Any) -> str:
     if isinstance(key, bool) or not 1 <= size <= _LONGEST_NAME:
         raise refusal(argument, key, f"an integer, or a string of 1 to {_LONGEST_NAME} UTF-8 bytes")
     return name
+
+
+def path_of(argument: str, folder: Folder) -> str:
+    try:
+        path = os.fsdecode(folder)
+        path.encode()
+    except (TypeError, UnicodeError):
+        raise refusal(argument, folder, "a path in UTF-8") from None
+    return path
 
 
 def quote(name: str) -> str:

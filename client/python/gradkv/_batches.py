@@ -15,8 +15,8 @@ from gradkv._arguments import LARGEST, quote, real_number, whole_number
 from gradkv._bookmark import Bookmark, Keeper
 from gradkv._errors import InvalidArgumentError
 from gradkv._future import on_a_thread
+from gradkv._passes import Pass, Series
 from gradkv._plan import position_of, state_of
-from gradkv._steps import Pass, Series
 from gradkv.v1 import gradkv_pb2 as pb
 
 

@@ -4,7 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 from gradkv._arguments import describe
 from gradkv._connection import Connection
-from gradkv._errors import Error, InvalidArgumentError, NotFoundError, within
+from gradkv._errors import (
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    within,
+)
 from gradkv._lanes import Lane, Lanes, Round
 from gradkv._loop import Call
 from gradkv._operands import GpuKind
@@ -22,8 +28,9 @@ class Catalog:
         self.lanes = Lanes(connection)
         # A delete needs every member, so only an outsider's keys can change behind its back.
         self.is_outsider = connection.settings.rank < 0
+        self._is_elastic = connection.settings.elastic is not None
         self._loop = connection.loop
-        self._session = connection.session
+        self._line = connection.line
         self._gpus: set[int] = set()  # That keys were given values on.
 
     def note_kinds(self, kinds: Iterable[Kind]) -> None:
@@ -41,7 +48,7 @@ class Catalog:
 
     def describe(self) -> Call[list[KeyInfo]]:
         async def work(call: Call[list[KeyInfo]]) -> list[KeyInfo]:
-            self._session.check_open("keys")
+            self._line.check_open("keys")
             call.mark_sent()
             return [key_info(info) for info in await self.refresh()]
 
@@ -49,7 +56,7 @@ class Catalog:
 
     def leave(self) -> Call[None]:
         async def work(call: Call[None]) -> None:
-            answer = self._session.send("leave", pb.Request(leave={}))
+            answer = self._line.send("leave", pb.Request(leave={}))
             self.is_outsider = True
             call.mark_sent()
             await answer
@@ -67,6 +74,13 @@ class Catalog:
 
     async def check(self, rounds: Sequence[Round]) -> None:
         """Refuses here what the daemon would, so that no list is sent in part."""
+        await self._check_fit(rounds)
+        if self._is_elastic:
+            for round in rounds:
+                self._line.check_open(round.what)
+                _check_timing(round, self._line.in_step)
+
+    async def _check_fit(self, rounds: Sequence[Round]) -> None:
         if not (doubtful := next(filter(_misfit, rounds), None)):
             return
         try:
@@ -77,13 +91,24 @@ class Catalog:
             raise refusal
 
     async def refresh(self) -> Sequence[pb.KeyInfo]:
-        answer = await self._session.send("keys", pb.Request(list_keys={}))
+        answer = await self._line.send("keys", pb.Request(list_keys={}))
         for info in answer.reply.keys:
             lane = self.lanes[info.key]
             lane.spec, lane.is_table = Spec.from_wire(info.tensor), info.HasField("table")
-            lane.has_staleness = info.rule.HasField("staleness")
+            lane.learn_rule(info.rule)
             lane.round = max(lane.round, info.round)
         return answer.reply.keys
+
+
+def _check_timing(round: Round, in_step: bool) -> None:
+    """A push is not waited for, so the daemon's refusal would come long after the mistake."""
+    if round.lane.is_async and in_step and round.verb in ("push", "push_pull", "push_rows"):
+        cause = "a step that is redone would repeat an asynchronous push; make it after commit()"
+    elif not round.lane.is_async and not in_step and round.verb in ("push", "push_rows"):
+        cause = "no step is open; in an elastic job, push in a loop over steps(), before commit()"
+    else:
+        return
+    raise FailedPreconditionError(f"{describe(round.verb, round.lane.name)}: {cause}")
 
 
 def _misfit(round: Round) -> Error | None:

@@ -1,6 +1,8 @@
 """Finds the daemon, and learns whether it still answers."""
 
+import contextlib
 import os
+import threading
 import time
 import urllib.parse
 from typing import Any
@@ -14,6 +16,7 @@ from gradkv.v1 import gradkv_pb2 as pb
 _FIRST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.25
 _LONGEST_ATTEMPT = 3600.0  # gRPC takes a deadline that overflows for one in the past.
+_ABSENT = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED
 
 
 def open_channel(settings: Settings, liveness: float | None = None) -> Any:
@@ -48,17 +51,16 @@ def hello(channel: Any) -> Any:
     )
 
 
-def await_daemon(settings: Settings, deadline: float) -> tuple[Any, float]:
-    """Returns a connected channel, and the daemon's liveness timeout."""
+def await_daemon(settings: Settings, deadline: float, stop: threading.Event) -> tuple[Any, float]:
+    """Returns a connected channel, and the daemon's liveness timeout. `stop` ends the wait."""
     pause, cause = _FIRST_PAUSE, ""
     while True:
         channel = open_channel(settings)  # A new one tries at once, where a used one backs off.
         try:
-            timeout = min(deadline - time.monotonic(), _LONGEST_ATTEMPT)
-            reply = hello(channel)(b"", timeout=timeout, metadata=metadata(settings))
+            reply = _greet(channel, settings, deadline, stop)
         except grpc.RpcError as error:
             channel.close()
-            if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+            if error.code() not in _ABSENT:
                 raise _refused(settings, error) from None
             if error.code() == grpc.StatusCode.UNAVAILABLE or not cause:
                 cause = error.details()
@@ -67,10 +69,20 @@ def await_daemon(settings: Settings, deadline: float) -> tuple[Any, float]:
         finally:
             if settings.socket_path == default_socket_path():
                 check_private(os.path.dirname(default_socket_path()))
-        time.sleep(max(0, min(pause, deadline - time.monotonic())))
+        stop.wait(max(0, min(pause, deadline - time.monotonic())))
         pause = min(2 * pause, _LONGEST_PAUSE)
-        if time.monotonic() >= deadline:
+        if time.monotonic() >= deadline or stop.is_set():
             raise _no_daemon(settings, cause)
+
+
+def _greet(channel: Any, settings: Settings, deadline: float, stop: threading.Event) -> Any:
+    timeout = min(deadline - time.monotonic(), _LONGEST_ATTEMPT)
+    greeting = hello(channel).future(b"", timeout=timeout, metadata=metadata(settings))
+    while True:
+        with contextlib.suppress(grpc.FutureTimeoutError):
+            return greeting.result(_LONGEST_PAUSE)
+        if stop.is_set():
+            channel.close()  # Which fails the greeting.
 
 
 def _refused(settings: Settings, error: Any) -> Error:

@@ -1,9 +1,8 @@
 """Saves and loads the store, together with the positions of the batches."""
 
-import os
 from collections.abc import Mapping
 
-from gradkv._arguments import describe, quote, refusal, seconds_of
+from gradkv._arguments import Folder, describe, path_of, quote, seconds_of
 from gradkv._bookmark import Bookmark
 from gradkv._catalog import Catalog
 from gradkv._connection import Connection
@@ -11,14 +10,13 @@ from gradkv._errors import Error, InvalidArgumentError, within
 from gradkv._loop import Call
 from gradkv.v1 import gradkv_pb2 as pb
 
-type Folder = str | os.PathLike[str]
 type _Positions = Mapping[str, pb.BatchPosition]
 
 
 class Checkpoints:
     def __init__(self, connection: Connection, catalog: Catalog) -> None:
         self._loop = connection.loop
-        self._session = connection.session
+        self._line = connection.line
         self._loading = connection.loading
         self._catalog = catalog
         self._bookmarks: dict[str, Bookmark] = {}
@@ -27,21 +25,25 @@ class Checkpoints:
         return self._bookmarks.setdefault(name, Bookmark())
 
     def save(self, folder: Folder, timeout: float | None) -> Call[None]:
-        request = pb.Request(timeout_seconds=seconds_of(timeout), save={"folder": _path_of(folder)})
+        request = pb.Request(
+            timeout_seconds=seconds_of(timeout), save={"folder": path_of("folder", folder)}
+        )
 
         async def work(call: Call[None]) -> None:
             async with self._loading:
                 self._add_positions(call.what, request.save)
-            await self._session.ask(call, request)
+            await self._line.ask(call, request)
 
         return Call(self._loop, describe("save", request.save.folder), work)
 
     def load(self, folder: Folder, timeout: float | None) -> Call[None]:
-        request = pb.Request(timeout_seconds=seconds_of(timeout), load={"folder": _path_of(folder)})
+        request = pb.Request(
+            timeout_seconds=seconds_of(timeout), load={"folder": path_of("folder", folder)}
+        )
 
         async def work(call: Call[None]) -> None:
             async with self._loading:
-                answer = await self._session.ask(call, request)
+                answer = await self._line.ask(call, request)
                 self._catalog.lanes.forget_rounds()
                 # Moving batches makes blocking calls.
                 await self._loop.elsewhere(lambda: self._restore(answer.reply.positions))
@@ -67,12 +69,3 @@ class Checkpoints:
                 refusals.append(error)
         if refusals:
             raise within("load restored the keys, but not all batches", refusals[0])
-
-
-def _path_of(folder: Folder) -> str:
-    try:
-        path = os.fsdecode(folder)
-        path.encode()
-    except (TypeError, UnicodeError):
-        raise refusal("folder", folder, "a path in UTF-8") from None
-    return path

@@ -1,24 +1,28 @@
 """The calls of one worker."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType, TracebackType
 from typing import Any, Self
 
-from gradkv._arguments import Key
+from gradkv._arguments import Folder, Key
 from gradkv._batches import Batches
 from gradkv._bookmark import Bookmark
-from gradkv._checkpoints import Checkpoints, Folder
+from gradkv._checkpoints import Checkpoints
 from gradkv._collectives import Collectives
 from gradkv._connection import Connection
+from gradkv._errors import FailedPreconditionError
 from gradkv._future import Future, in_background
 from gradkv._loop import Call, blocking, with_future
-from gradkv._plan import Deal, Tail, make_plan
+from gradkv._passes import Dealer
+from gradkv._plan import Deal, Tail, make_plan, next_step_of, refuse_in_steps
 from gradkv._rules import Codec, Compression, Reduce
-from gradkv._settings import resolve
-from gradkv._steps import Steps
+from gradkv._settings import elastic_options, resolve
+from gradkv._stepper import Stepper
+from gradkv._steps import Loops, Step, Steps
 from gradkv._store_calls import StoreCalls
 from gradkv._tensors import Tensor
+from gradkv._worker_state import Dump, Restore
 
 
 def connect(
@@ -32,8 +36,12 @@ def connect(
     keep: bool = False,
     token_file: str | os.PathLike[str] | None = None,
     timeout: float | None = None,
+    elastic: bool = False,
+    min_workers: int = 1,
+    checkpoint: Folder | None = None,
+    every: int | None = None,
 ) -> "Client":
-    """Waits for the daemon to answer and for all ranks to join.
+    """Waits for the daemon to answer and for all ranks to join, or an elastic job to take it in.
 
     Args:
       address: unix:PATH or HOST:PORT. Else GRADKV_ADDRESS, else this user's daemon on this host.
@@ -45,10 +53,18 @@ def connect(
         also create and change asynchronous ones.
       keep: keep the job's keys after its last worker closes, until `gradkv drop`.
       token_file: else GRADKV_TOKEN_FILE. Only for TCP.
-      timeout: in seconds. Else GRADKV_CONNECT_TIMEOUT, else 60.
+      timeout: in seconds. Else GRADKV_CONNECT_TIMEOUT, else 60. An elastic worker has as long
+        again each time that it has to rejoin.
+      elastic: workers and daemons may come and go. The job must be named, and trains in `steps`.
+        `rank` and `world_size` do not count.
+      min_workers: an elastic job begins with this many, and pauses with fewer.
+      checkpoint: a folder as for `save`, which an elastic job restores when it is created, and
+        writes when a loop of steps is over.
+      every: also write the checkpoint after every so many steps.
     """
+    options = elastic_options(elastic, min_workers, checkpoint, every)
     settings = resolve(
-        address, job, rank, world_size, local_rank, reader, keep, token_file, timeout
+        address, job, rank, world_size, local_rank, reader, keep, token_file, timeout, options
     )
     return Client(Connection(settings))
 
@@ -74,20 +90,30 @@ class Client(StoreCalls):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        self._connection = connection
         self._checkpoints = Checkpoints(connection, self._catalog)
         self._collectives = Collectives(connection)
-        self._steps = Steps(connection, self._collectives)
+        self._dealer = Dealer(connection, self._collectives)
+        self._stepper = Stepper(connection, self._catalog.lanes)
+        self._loops = Loops(self._stepper)
 
     @property
     def rank(self) -> int:
-        """From 0. A reader has -1."""
-        return self._connection.settings.rank
+        """From 0. A reader has -1. In an elastic job it is that of the latest step, or else 0."""
+        return self._stepper.place.rank
 
     @property
     def world_size(self) -> int:
-        """A reader has 0."""
-        return self._connection.settings.world_size
+        """A reader has 0. In an elastic job it is that of the latest step, or else 1."""
+        return self._stepper.place.world_size
+
+    @property
+    def is_leader(self) -> bool:
+        """Whether this is rank 0. An elastic job says so with each step, and at a loop's end."""
+        return self._stepper.place.is_leader
+
+    @property
+    def elastic(self) -> bool:
+        return self._connection.settings.elastic is not None
 
     @property
     def seconds_waited(self) -> float:
@@ -131,6 +157,7 @@ class Client(StoreCalls):
         timeout: float | None = None,
     ) -> Call[Tensor]:
         """Returns a copy of the root's `x`. Another rank's `x` only chooses the kind of result."""
+        self._needs_fixed_job("broadcast", "use share_state, or all_reduce in a step")
         return self._collectives.broadcast(name, x, root, timeout)
 
     broadcast_async = with_future(broadcast)
@@ -140,6 +167,7 @@ class Client(StoreCalls):
         self, x: Tensor, root: int = 0, *, name: Key = "gather", timeout: float | None = None
     ) -> Call[list[Tensor]]:
         """Returns every rank's `x` to the root, and [] to the others. Shapes may differ."""
+        self._needs_fixed_job("gather", "use all_reduce in a step")
         return self._collectives.gather(name, x, root, timeout)
 
     gather_async = with_future(gather)
@@ -199,14 +227,61 @@ class Client(StoreCalls):
           timeout: for the root to come.
           resumable: False keeps the position out of `save` and `load`, as for an evaluation.
         """
+        self._needs_fixed_job("batches", "use steps")
         plan = make_plan(
             global_batch, batch_sizes, seed, shuffle, tail, deal, balance, max_batch_size
         )
-        series = self._steps.open(name, plan, size, root, order, load, timeout)
+        series = self._dealer.open(name, plan, size, root, order, load, timeout)
         bookmark = self._checkpoints.bookmark(series.name) if resumable else Bookmark()
         return Batches(series, epochs, bookmark)
 
     batches_async = in_background(batches)
+
+    def steps(
+        self,
+        name: Key,
+        *,
+        size: int | None = None,
+        global_batch: int | None = None,
+        seed: int = 0,
+        epochs: int | None = None,
+        first_epoch: int = 0,
+        shuffle: bool = True,
+        max_batch: int | None = None,
+        ahead: int = 0,
+        **options_of_batches: object,
+    ) -> Iterable[Step]:
+        """Gives this worker's part of an elastic job's steps. Commit each before the next.
+
+        The job keeps one position for each name, and a loop goes on from there. Leaving a loop
+        before the commit fails that step for all workers.
+
+        Args:
+          size: samples in an epoch.
+          global_batch: samples in a step, over all workers.
+          seed: with the epoch, it fixes the order.
+          epochs: the first epoch that is not dealt. None is endless.
+          first_epoch: a position before this epoch moves up to it.
+          shuffle: False deals the samples in sequence.
+          max_batch: the most samples in one of this worker's micro-batches.
+          ahead: how many of the following steps' indices each step tells, up to 16.
+          options_of_batches: are refused, since they depend on the number of workers.
+        """
+        self._needs_elastic_job("steps", "batches")
+        refuse_in_steps(options_of_batches)
+        request = next_step_of(
+            name, size, global_batch, seed, epochs, first_epoch, shuffle, max_batch, ahead
+        )
+        return Steps(self._loops, request)
+
+    def share_state(self, dump: Dump, restore: Restore) -> None:
+        """Declares state that is the same on all workers of an elastic job, before the first step.
+
+        Between two steps, a loop calls the leader's `dump` when a newcomer or a checkpoint needs
+        the bytes, and a newcomer's `restore` with them. Calling this again replaces both.
+        """
+        self._needs_elastic_job("share_state", "broadcast")
+        self._loops.share_state(dump, restore)
 
     @blocking
     def save(self, folder: Folder, *, timeout: float | None = None) -> Call[None]:
@@ -215,6 +290,7 @@ class Client(StoreCalls):
         It holds the position after the last batch that each name's `batches` gave. The folder is
         relative to the daemon's --data-dir, or an absolute path in it.
         """
+        self._needs_fixed_job("save", "give connect a checkpoint")
         return self._checkpoints.save(folder, timeout)
 
     save_async = with_future(save)
@@ -226,6 +302,7 @@ class Client(StoreCalls):
         Each name's `batches` go on from the saved position, whether they exist or are made next.
         Leave them alone until the load is done.
         """
+        self._needs_fixed_job("load", "give connect a checkpoint")
         return self._checkpoints.load(folder, timeout)
 
     load_async = with_future(load)
@@ -256,10 +333,17 @@ class Client(StoreCalls):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        """Closes. After an exception it drops the connection instead, so the job fails at once."""
+        """Closes. After an exception it drops the connection instead, so this worker is lost."""
         succeeded = isinstance(error, SystemExit) and error.code in (None, 0)
         try:
             if error is None or succeeded or isinstance(error, GeneratorExit):
                 self.close()
         finally:
             self._connection.drop()
+
+    def _needs_elastic_job(self, call: str, other: str) -> None:
+        if not self.elastic:
+            raise FailedPreconditionError(
+                f"{call} is for the workers of an elastic job; connect with elastic=True, or use "
+                f"{other}"
+            )

@@ -12,15 +12,14 @@ from gradkv import _fork
 from gradkv._arguments import LARGEST, describe, is_list, whole_number, whole_numbers
 from gradkv._errors import Error, FailedPreconditionError, ResourceExhaustedError
 from gradkv._future import Future
-from gradkv._gpu_memory import Gpus
+from gradkv._line import Line
 from gradkv._loop import Call, Loop
-from gradkv._memory import HostMemory
-from gradkv._session import Contact, Session
+from gradkv._rejoining import RejoiningLine
+from gradkv._session import Contact
 from gradkv._settings import Settings
 from gradkv._stream import Answer
 from gradkv._tensors import Spec, Tensor, dtype_and_kind
 from gradkv._torch_cuda import stream_for
-from gradkv._transfer import Shipment
 from gradkv.v1 import gradkv_pb2 as pb
 
 
@@ -28,28 +27,24 @@ class Connection:
     def __init__(self, settings: Settings) -> None:
         _fork.claim()
         deadline = time.monotonic() + settings.timeout
-        contact = Contact(settings, deadline)
+        contact = Contact(settings, deadline, threading.Event())
         self.settings = settings
         self.loop = Loop()
-        self.session = Session(settings, contact, self.loop)
+        self.line = (RejoiningLine if settings.elastic else Line)(settings, contact, self.loop)
         self.loading = asyncio.Lock()  # Held by a load until it has moved the batches.
-        self._memory = HostMemory(self.session, self.loop)
-        self._gpus = Gpus(self.session, self.loop)
         self._lock = threading.RLock()
         self._closing: Future[None] | None = None
         atexit.register(self._at_exit)
+        what = describe("join", settings.job)
         try:
-            self.ask(describe("join", settings.job), _join_request(settings, contact, deadline))
+            Call(self.loop, what, lambda _: self.line.open(what, deadline)).wait()
         except BaseException:
             self.drop()
             raise
 
     def ask(self, what: str, request: pb.Request, data: bytes = b"") -> Answer:
         """Makes a call that needs no turn and no shared memory."""
-        return Call(self.loop, what, lambda _: self.session.send(what, request, data)).wait()
-
-    def shipment(self) -> Shipment:
-        return Shipment(self._memory, self._gpus)
+        return Call(self.loop, what, lambda _: self.line.send(what, request, data)).wait()
 
     def empty(self, shape: int | Sequence[int], dtype: Any, device: Any) -> Call[Tensor]:
         sizes = whole_numbers("shape", shape) if is_list(shape) else [whole_number("shape", shape)]
@@ -60,12 +55,14 @@ class Connection:
             raise ResourceExhaustedError(f"empty: no machine has room for {spec}")
 
         async def work(_: Call[Tensor]) -> Tensor:
-            self.session.check_open("empty")
+            self.line.check_open("empty")
             if stream is None:
-                return kind(spec.view(await self._memory.allocate(what, spec.nbytes)))
-            slot = None
-            if spec.nbytes and (memory := await self._gpus.memory(what, stream)):
-                slot = await self._gpus.attempt(what, stream, memory.slot(what, spec.nbytes))
+                return kind(spec.view(await self.line.allocate(what, spec.nbytes)))
+            slot, gpus = None, self.line.attachment.gpus
+            # An elastic worker may outlive its daemon, and the daemon's memory on a GPU does not.
+            shares = spec.nbytes and not self.settings.elastic
+            if shares and (memory := await gpus.memory(what, stream)):
+                slot = await gpus.attempt(what, stream, memory.slot(what, spec.nbytes))
             return spec.torch_view(slot.view) if slot else stream.zeros(spec)
 
         return Call(self.loop, "empty", work)
@@ -99,20 +96,20 @@ class Connection:
             return
         self.loop.post(self._end)
         self.loop.join()
-        self.session.join()
+        self.line.join()
         atexit.unregister(self._at_exit)
 
     async def _close(self, _: Call[None]) -> None:
         try:
             async with self.loading:
-                await self.session.send("close", pb.Request(close={}))
+                await self.line.send("close", pb.Request(close={}))
         finally:
             self._end()
         await self.loop.other_calls()
         self.loop.raise_unseen_failure()
 
     def _end(self) -> None:
-        self.session.end(FailedPreconditionError("the client is closed"))
+        self.line.end(FailedPreconditionError("the client is closed"))
         self.loop.stop()
 
     def _at_exit(self) -> None:
@@ -124,17 +121,3 @@ class Connection:
             print(f"gradkv: closing at exit: {error}", file=sys.stderr)
         finally:
             self.drop()
-
-
-def _join_request(settings: Settings, contact: Contact, deadline: float) -> pb.Request:
-    # Whole milliseconds, because the daemon repeats the figure in its error.
-    seconds = max(round(deadline - time.monotonic(), 3), 0.001)
-    join = pb.Join(
-        job=settings.job,
-        rank=settings.rank if settings.rank >= 0 else None,
-        world_size=settings.world_size,
-        local_rank=settings.local_rank,
-        keep=settings.keep,
-        ticket=contact.descriptors.ticket if contact.descriptors else None,
-    )
-    return pb.Request(timeout_seconds=seconds, join=join)

@@ -11,11 +11,14 @@ from gradkv._errors import Error, ResourceExhaustedError, UnavailableError
 
 _TICKET_BYTES = 16
 _ID_BYTES = 8
+_MREMAP_MAYMOVE_FIXED = 3
 
 # The mmap module keeps a descriptor open for each mapping, and so allows only about a thousand.
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+_libc.mremap.restype = ctypes.c_ssize_t
+_libc.mremap.argtypes = [ctypes.c_void_p, *[ctypes.c_size_t] * 2, ctypes.c_int, ctypes.c_void_p]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
@@ -36,6 +39,22 @@ class Mapping:
             "data": (self.address, False),
         }
         weakref.finalize(self, _libc.munmap, self.address, size).atexit = False  # type: ignore[misc]
+
+
+def unshare(address: int, size: int) -> None:
+    """Puts a private copy in the place of a mapping's pages, out of the daemon's reach."""
+    page = mmap.PAGESIZE
+    start = address - address % page
+    size = -(-(address + size - start) // page) * page
+    access, private = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    copy = _libc.mmap(None, size, access, private, -1, 0)
+    if copy != -1:
+        # Other threads may be writing beside the range, so the pages at its ends are copied last.
+        for offset, length in [(page, max(size - 2 * page, 0)), (0, page), (size - page, page)]:
+            ctypes.memmove(copy + offset, start + offset, length)
+    if copy == -1 or _libc.mremap(copy, size, size, _MREMAP_MAYMOVE_FIXED, start) == -1:
+        cause = os.strerror(ctypes.get_errno())
+        raise ResourceExhaustedError(f"cannot take back {size} bytes of shared memory: {cause}")
 
 
 class _Hold:

@@ -30,7 +30,7 @@ class ResourceExhaustedError(Error):
 
 
 class FailedPreconditionError(Error):
-    """The client is a reader, has left, is closed, or belongs to this process's parent."""
+    """The call does not suit the job or the step, or the client is a reader, closed or forked."""
 
 
 class AbortedError(Error):
@@ -43,6 +43,10 @@ class OutOfRangeError(Error):
 
 class UnavailableError(Error):
     """A worker or a daemon was lost, or no daemon answered."""
+
+
+class SessionLostError(UnavailableError):
+    """An elastic worker has to join again. This one stays inside the client."""
 
 
 class DataLossError(Error):

@@ -150,11 +150,13 @@ class Gpus:
         self._memories: dict[int, GpuMemory | None] = {}
         self._warned: set[int] = set()
         self._lock = asyncio.Lock()
-        loop.at_end(self._close)
 
     async def memory(self, what: str, stream: Stream) -> GpuMemory | None:
         """None if tensors have to go through the host."""
+        if self._session.is_lost:
+            return None
         async with self._lock:
+            self._session.check_open(what)
             if stream.gpu not in self._memories:
                 self._memories[stream.gpu] = None
                 self._memories[stream.gpu] = await self.attempt(what, stream, self._open(stream))
@@ -189,6 +191,8 @@ class Gpus:
             raise
         return memory
 
-    def _close(self) -> None:
-        for memory in filter(None, self._memories.values()):
+    def close(self) -> None:
+        """For a callback thread, after the last call that used them."""
+        memories, self._memories = self._memories, {}
+        for memory in filter(None, memories.values()):
             memory.close()

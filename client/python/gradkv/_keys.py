@@ -24,7 +24,7 @@ class Keys:
 
     def __init__(self, connection: Connection, catalog: Catalog) -> None:
         self._loop = connection.loop
-        self._session = connection.session
+        self._line = connection.line
         self._catalog = catalog
         self._lanes = catalog.lanes
 
@@ -49,7 +49,7 @@ class Keys:
         def learn(round: Round, _: Answer) -> None:
             x = values[round.lane.name]
             round.lane.learn(x.spec, x.kind, is_table=False)
-            round.lane.has_staleness = rule.HasField("staleness")
+            round.lane.learn_rule(rule)
 
         async def work(call: Call[None]) -> None:
             await self._lanes.run(call, list(itertools.starmap(plan, values.items())), learn)
@@ -119,7 +119,10 @@ class Keys:
             ]
             await self._catalog.check(rounds)
             with call.using_tensors():
-                answers = [self._session.send(round.what, round.request) for round in rounds]
+                answers = [
+                    self._line.send(r.what, r.request, awaits_commit=not r.lane.is_async)
+                    for r in rounds
+                ]
             call.mark_sent()
             await all_of(answers)
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any
@@ -30,6 +31,7 @@ class Lane:
     name: str
     spec: Spec | None = None  # For a table, of one row.
     is_table: bool = False
+    is_async: bool = False
     has_staleness: bool = False
     kind: Kind = as_numpy
     slots: dict[Memory, Slot] = dataclasses.field(default_factory=dict)
@@ -47,6 +49,9 @@ class Lane:
 
     def learn(self, spec: Spec, kind: Kind, is_table: bool) -> None:
         self.spec, self.kind, self.is_table = spec, kind, is_table
+
+    def learn_rule(self, rule: pb.UpdateRule) -> None:
+        self.is_async, self.has_staleness = rule.mode == pb.MODE_ASYNC, rule.HasField("staleness")
 
     def forget(self) -> None:
         self.spec, self.kind, self.slots, self.round = None, as_numpy, {}, 0
@@ -91,10 +96,12 @@ class Lanes:
     """The names of one name space. Only for the loop's thread."""
 
     def __init__(self, connection: Connection) -> None:
-        self._session = connection.session
-        self._shipment = connection.shipment
+        self._line = connection.line
+        self._is_elastic = connection.settings.elastic is not None
         self._lanes: dict[str, Lane] = {}
+        self._refused: dict[Future[Any], Error] = {}  # Pushes, until they are known to be seen.
         connection.loop.at_end(self._lanes.clear)  # Which frees the slots.
+        self._line.on_loss.append(self._forget_slots)
 
     def __getitem__(self, name: str) -> Lane:
         if name not in self._lanes:
@@ -120,8 +127,7 @@ class Lanes:
         async with self._turns(rounds):
             if check:
                 await check(rounds)
-            with self._shipment() as shipment:
-                await self._prepare(rounds, shipment)
+            async with self._line.shipment(functools.partial(self._prepare, rounds)) as shipment:
                 with call.using_tensors():
                     shipment.queue_on_gpus()
                     answers = [self._send(call, round) for round in rounds]
@@ -132,6 +138,25 @@ class Lanes:
                 )
         _note_outcome(call.future, rounds)
         return results
+
+    async def await_pushes(self, what: str) -> None:
+        """Raises the first failure among them that nobody has seen."""
+        for lane in list(self._lanes.values()):
+            while lane.turn and lane.turn.verb in _PUSHES:
+                await lane.freed.wait()
+        for future, error in self._refused.items():
+            if not future._seen:
+                future._seen = True
+                raise within(f"{what}: a push failed", error)
+
+    def _forget_slots(self) -> None:
+        for lane in self._lanes.values():
+            lane.slots.clear()
+
+    def _needs_host(self, round: Round) -> bool:
+        """What may have to be sent again cannot wait in the daemon's memory on a GPU."""
+        resent = self._is_elastic and (round.verb == "init" or round.lane.is_async)
+        return resent or round.verb not in _ON_GPUS
 
     @contextlib.asynccontextmanager
     async def _turns(self, rounds: Sequence[Round]) -> AsyncIterator[None]:
@@ -151,7 +176,7 @@ class Lanes:
         for round in rounds:
             if not (transfer := round.transfer):
                 continue
-            await shipment.add(round.what, transfer, host_only=round.verb not in _ON_GPUS)
+            await shipment.add(round.what, transfer, host_only=self._needs_host(round))
             if transfer.on_gpu and transfer.wants_slot and not _reuse_slot(round, transfer):
                 await shipment.new_gpu_slot(round.what, transfer)
             if transfer.on_gpu:
@@ -164,7 +189,7 @@ class Lanes:
 
     def _send(self, call: Call[Any], round: Round) -> Awaitable[Answer]:
         data = round.transfer.load(round.request) if round.transfer else b""
-        answer = self._session.send(round.what, round.request, data)
+        answer = self._line.send(round.what, round.request, data, round.transfer)
         round.sent = True
         if round.verb in _PUSHES:
             round.lane.latest_push, round.lane.refusal = call.future, None
@@ -183,13 +208,15 @@ class Lanes:
         except Error as error:
             if lane.latest_push is call.future:
                 lane.refusal = error
+                self._refused = {f: e for f, e in self._refused.items() if not f._seen}
+                self._refused.setdefault(call.future, error)
             raise
         else:
             lane.round = max(lane.round, answer.reply.round)
             if lane.latest_push is call.future:
                 lane.latest_push = None
-            if round.keeps_slot and round.transfer and round.transfer.slot:
-                lane.slots[round.transfer.memory] = round.transfer.slot
+            if round.keeps_slot and round.transfer and (slot := round.transfer.slot_to_keep):
+                lane.slots[round.transfer.memory] = slot
             round.reply = answer.reply
             return finish(round, answer)
         finally:

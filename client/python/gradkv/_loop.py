@@ -42,6 +42,9 @@ class Loop:
         """These tasks run as one callback after the last call, the latest first."""
         self._last_tasks.append(task)
 
+    def new_future(self) -> asyncio.Future[Any]:
+        return self._events.create_future()
+
     def join(self) -> None:
         self._thread.join()
 

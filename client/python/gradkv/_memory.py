@@ -62,6 +62,10 @@ class Memory(abc.ABC):
         self._slab_used = 0
         self._slab_lock = asyncio.Lock()
 
+    @property
+    def is_lost(self) -> bool:
+        return self._session.is_lost
+
     @abc.abstractmethod
     def needs_slot(self, size: int) -> bool: ...
 
@@ -93,7 +97,7 @@ class Memory(abc.ABC):
 
     def find(self, tensor: Source, alignment: int) -> pb.SharedRange | None:
         """Where the daemon can use the tensor as it lies."""
-        if tensor.address is None or not self._starts:
+        if tensor.address is None or not self._starts or self.is_lost:
             return None
         start = self._starts[bisect.bisect(self._starts, tensor.address) - 1]
         segment, offset = self._segments[start], tensor.address - start

@@ -1,12 +1,14 @@
-"""Options and saved positions of batches, as the daemon wants them."""
+"""Options of batches and steps, and saved positions, as the daemon wants them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from gradkv._arguments import (
     SEEDS,
+    Key,
     choice,
     is_list,
+    name_of,
     refusal,
     seed_of,
     whole_number,
@@ -22,6 +24,11 @@ type Deal = Literal["strided", "block", "same"]
 _TAILS = words_of(pb.BatchPlan.Tail)
 _DEALS = words_of(pb.BatchPlan.Deal)
 _FORMAT = 1
+_FURTHEST_AHEAD = 16
+# Options of batches that depend on the number of workers, and what steps do in their place.
+_AS_IN_STEPS = {"tail": "exact", "deal": "strided", "balance": False} | dict.fromkeys(
+    ["batch_sizes", "max_batch_size", "root", "order", "load"]
+)
 
 
 def make_plan(
@@ -53,6 +60,45 @@ def make_plan(
     elif max_batch_size is not None:
         plan.max_batch_sizes.append(whole_number("max_batch_size", max_batch_size, 1))
     return plan
+
+
+def next_step_of(
+    name: Key,
+    size: int | None,
+    global_batch: int | None,
+    seed: int,
+    epochs: int | None,
+    first_epoch: int,
+    shuffle: bool,
+    max_batch: int | None,
+    ahead: int,
+) -> pb.NextStep:
+    return pb.NextStep(
+        name=name_of("name", name),
+        plan=pb.BatchPlan(
+            size=whole_number("size", size, 1),
+            global_batch=whole_number("global_batch", global_batch, 1),
+            seed=seed_of(seed),
+            sequential=not shuffle,
+            tail=pb.BatchPlan.TAIL_EXACT,
+            start=pb.BatchPosition(epoch=whole_number("first_epoch", first_epoch)),
+            end_epoch=None if epochs is None else whole_number("epochs", epochs),
+        ),
+        max_batch=0 if max_batch is None else whole_number("max_batch", max_batch, 1),
+        ahead=whole_number("ahead", ahead, 0, _FURTHEST_AHEAD),
+    )
+
+
+def refuse_in_steps(options: Mapping[str, object]) -> None:
+    for option, value in options.items():
+        if option not in _AS_IN_STEPS:
+            raise TypeError(f"steps() got an unexpected keyword argument {option!r}")
+        usual = _AS_IN_STEPS[option]
+        if not (isinstance(value, type(usual)) and value == usual):
+            raise InvalidArgumentError(
+                f"steps cannot have {option}, which depends on the number of workers; each global "
+                "batch is split evenly, and max_batch caps this worker's micro-batches"
+            )
 
 
 def _per_rank(argument: str, values: object) -> list[int]:

@@ -8,6 +8,7 @@ from gradkv._catalog import Catalog
 from gradkv._connection import Connection
 from gradkv._errors import InvalidArgumentError
 from gradkv._lanes import Lane, all_of
+from gradkv._line import Line
 from gradkv._loop import Call
 from gradkv._names import KeyOrList, Names
 from gradkv._operands import GpuKind, Operand, blank, output
@@ -38,6 +39,7 @@ class _Pull:
     async def prepare(self, shipment: Shipment) -> None:
         if not (transfer := self._transfer):
             return
+        self.close()  # What an earlier attempt took.
         await shipment.add(self.what, transfer)
         if not transfer.wants_slot:
             return
@@ -47,19 +49,19 @@ class _Pull:
         elif transfer.on_gpu:
             await shipment.new_gpu_slot(self.what, transfer)
 
-    def request(self, seconds: float) -> pb.Request:
+    def send(self, line: Line, seconds: float) -> Awaitable[Answer]:
         request = pb.Request(timeout_seconds=seconds, pull={"key": self._lane.name})
         if self._transfer:
             self._transfer.load(request)
-        return request
+        return line.send(self.what, request, loan=self._transfer)
 
     async def complete(self, call: Call[Tensor], pending: Awaitable[Answer]) -> Tensor:
         transfer = self._transfer
         with contextlib.closing(self):
             answer = await pending
             self._lane.raise_unseen_refusal(self.what)
-            if transfer and transfer.slot:
-                self._lane.slots.setdefault(transfer.memory, transfer.slot)
+            if transfer and (slot := transfer.slot_to_keep):
+                self._lane.slots.setdefault(transfer.memory, slot)
             with call.using_tensors():
                 return transfer.unload(answer) if transfer else new_tensors(answer, self._kind)[0]
 
@@ -74,7 +76,7 @@ class _Pull:
 class Reads:
     def __init__(self, connection: Connection, catalog: Catalog) -> None:
         self._connection = connection
-        self._session = connection.session
+        self._line = connection.line
         self._catalog = catalog
 
     def pull(self, key: KeyOrList, out: Tensor, timeout: float | None) -> Call[Tensor]:
@@ -84,15 +86,20 @@ class Reads:
 
         async def work(call: Call[Tensor]) -> Tensor:
             lanes = await self._catalog.settled(names.all)
-            self._session.check_open(names.what)
+            self._line.check_open(names.what)
             pulls = list(map(self._plan, lanes, map(kind_of, lanes), outs))
-            with self._connection.shipment() as shipment, contextlib.ExitStack() as borrowed:
+
+            async def prepare(shipment: Shipment) -> None:
+                for pull in pulls:
+                    await pull.prepare(shipment)
+
+            async with contextlib.AsyncExitStack() as borrowed:
                 for pull in pulls:
                     borrowed.callback(pull.close)
-                    await pull.prepare(shipment)
+                shipment = await borrowed.enter_async_context(self._line.shipment(prepare))
                 shipment.queue_on_gpus()
                 with call.using_tensors():
-                    sent = [self._session.send(pull.what, pull.request(seconds)) for pull in pulls]
+                    sent = [pull.send(self._line, seconds) for pull in pulls]
                 call.mark_sent()
                 parts = zip(pulls, sent, strict=True)
                 return names.result(await all_of(pull.complete(call, to) for pull, to in parts))
@@ -121,7 +128,7 @@ class Reads:
 
         async def work(call: Call[Snapshot]) -> Snapshot:
             await self._catalog.settled(names or self._catalog.lanes.names())
-            answer = await self._session.ask(call, request)
+            answer = await self._line.ask(call, request)
             infos, snapshot = answer.reply.keys, Snapshot(answer.reply.round)
             arrays = new_arrays(answer, (info.tensor for info in infos))
             for info, array in zip(infos, arrays, strict=True):

@@ -2,33 +2,53 @@
 
 import asyncio
 import itertools
+import threading
+import time
 from typing import Any
 
 import grpc
 
 from gradkv._channel import await_daemon, hello, metadata
 from gradkv._descriptors import DescriptorSocket
-from gradkv._errors import Error, FailedPreconditionError, UnavailableError, within
-from gradkv._loop import Call, Loop
+from gradkv._errors import (
+    Error,
+    FailedPreconditionError,
+    SessionLostError,
+    UnavailableError,
+    within,
+)
+from gradkv._loop import Loop
 from gradkv._settings import Settings
 from gradkv._stream import Answer, Stream
 from gradkv.v1 import gradkv_pb2 as pb
 
+_PAUSE_SECONDS = 0.05
+
 
 class Contact:
-    """What a session needs of a daemon. Making one waits for the daemon to start."""
+    """What a session needs of a daemon. Making one waits for the daemon to start, or for `stop`."""
 
-    def __init__(self, settings: Settings, deadline: float) -> None:
-        self.spare_channel, self.liveness = await_daemon(settings, deadline)
+    def __init__(self, settings: Settings, deadline: float, stop: threading.Event) -> None:
         path = settings.socket_path
-        self.descriptors = DescriptorSocket(path, min(self.liveness, 3600)) if path else None
+        while True:
+            self.spare_channel, self.liveness = await_daemon(settings, deadline, stop)
+            patience = min(self.liveness, 3600)
+            try:
+                self.descriptors = DescriptorSocket(path, patience) if path else None
+                return
+            except UnavailableError:  # The daemon has gone since it answered.
+                self.spare_channel.close()
+                if not settings.elastic or stop.wait(_PAUSE_SECONDS) or time.monotonic() > deadline:
+                    raise
 
 
 class Session:
     """Only for the loop's thread, once it is made."""
 
     def __init__(self, settings: Settings, contact: Contact, loop: Loop) -> None:
-        self.has_shared_memory = contact.descriptors is not None
+        self.ticket = contact.descriptors.ticket if contact.descriptors else None
+        self.is_lost = False  # Only an elastic worker's is ever lost. Any other fails.
+        self.ended: asyncio.Future[Error] = loop.new_future()  # It follows all the answers.
         self._settings = settings
         self._contact = contact
         self._loop = loop
@@ -45,6 +65,10 @@ class Session:
             on_end=lambda cause: loop.post(lambda: self._on_loss(cause)),
         )
         loop.post(self._watch)
+
+    @property
+    def has_shared_memory(self) -> bool:
+        return self.ticket is not None and not self.is_lost
 
     def lifeline(self) -> object:
         """While this object lives, the daemon keeps what the session has not released on a GPU."""
@@ -64,13 +88,6 @@ class Session:
         self._stream.send(request, data)
         return answer
 
-    async def ask(self, call: Call[Any], request: pb.Request, data: bytes = b"") -> Answer:
-        """For a call that is one request, and takes no turn."""
-        with call.using_tensors():
-            answer = self.send(call.what, request, data)
-        call.mark_sent()
-        return await answer
-
     def release(self, segment: int) -> None:
         """Nobody awaits the reply. The end of the session frees the segment too."""
         if not self._refusal:
@@ -83,6 +100,8 @@ class Session:
         pending, self._pending = self._pending, {}
         for what, answer in pending.values():
             answer.set_exception(within(what, error))
+        if not self.ended.done():
+            self.ended.set_result(error)
 
     def join(self) -> None:
         """For any thread, after `end`."""
@@ -90,6 +109,8 @@ class Session:
 
     def _on_answer(self, answer: Answer) -> None:
         self._heard = True
+        if answer.reply.dismissed and self._settings.elastic:
+            self._lose(f"this worker was dismissed ({answer.error})")
         if not (call := self._pending.pop(answer.reply.id, None)):
             return
         what, future = call
@@ -102,15 +123,27 @@ class Session:
             future.set_exception(within(what, answer.error))
 
     def _on_loss(self, cause: str) -> None:
-        rank = self._settings.rank
-        who = f"rank {rank}" if rank >= 0 else "this reader"
-        self.end(UnavailableError(f"{who} lost its daemon at {self._settings.address} ({cause})"))
+        settings = self._settings
+        loss = f"lost its daemon at {settings.address} ({cause})"
+        if not settings.elastic:
+            who = f"rank {settings.rank}" if settings.rank >= 0 else "this reader"
+            self.end(UnavailableError(f"{who} {loss}"))
+        else:
+            self._lose(f"this worker {loss}")
+
+    def _lose(self, why: str) -> None:
+        if not self.ended.done():
+            self.is_lost = True
+            self._refusal = SessionLostError(why)
+            self.end(self._refusal)
 
     def _watch(self) -> None:
         """gRPC times a ping only once it is written, which a frozen daemon's full socket prevents.
 
         So while a call waits in silence, the daemon is greeted on another connection.
         """
+        if self.ended.done():
+            return
         liveness = self._contact.liveness
         if self._pending and not self._heard and self._probe is None:
             self._probe = hello(self._contact.spare_channel).future(

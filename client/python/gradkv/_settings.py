@@ -6,8 +6,9 @@ import re
 import stat
 from pathlib import Path
 
-from gradkv._arguments import name_of, refusal, seconds_of, whole_number
+from gradkv._arguments import Folder, name_of, path_of, refusal, seconds_of, whole_number
 from gradkv._errors import InvalidArgumentError, PermissionDeniedError
+from gradkv.v1 import gradkv_pb2 as pb
 
 _DEFAULT_SOCKET = "/tmp/gradkv-{user}/daemon.sock"
 _DEFAULT_TIMEOUT = 60.0
@@ -22,11 +23,12 @@ class Settings:
     socket_path: str | None
     token: str | None = dataclasses.field(repr=False)
     job: str
-    rank: int  # -1 for a reader.
+    rank: int  # -1 for a reader. An elastic worker is rank 0 of 1 until its first step.
     world_size: int
     local_rank: int | None
     keep: bool
     timeout: float
+    elastic: pb.Elastic | None
 
 
 def resolve(
@@ -39,12 +41,18 @@ def resolve(
     keep: bool,
     token_file: str | os.PathLike[str] | None,
     timeout: float | None,
+    elastic: pb.Elastic | None,
 ) -> Settings:
     address = address or os.environ.get("GRADKV_ADDRESS") or f"unix:{default_socket_path()}"
     socket_path = _socket_path(address)
     token_file = token_file or os.environ.get("GRADKV_TOKEN_FILE")
     if reader and (rank, world_size, local_rank) != (None, None, None):
         raise InvalidArgumentError("a reader has no rank and no world size")
+    if elastic:
+        _check_elastic(job, reader, keep)
+        ranks = 0, 1, _local_rank(local_rank)
+    else:
+        ranks = (-1, 0, None) if reader else _ranks(rank, world_size, local_rank)
     if job is None:
         job = os.environ.get("GRADKV_JOB") or "default"
     return Settings(
@@ -52,10 +60,41 @@ def resolve(
         socket_path,
         _read_token(token_file) if token_file and not socket_path else None,
         name_of("job", job),
-        *((-1, 0, None) if reader else _ranks(rank, world_size, local_rank)),
+        *ranks,
         bool(keep),
         seconds_of(timeout) or _timeout_from_environment(),
+        elastic,
     )
+
+
+def elastic_options(
+    elastic: bool, min_workers: int, checkpoint: Folder | None, every: int | None
+) -> pb.Elastic | None:
+    if not elastic:
+        if (min_workers, checkpoint, every) != (1, None, None):
+            raise InvalidArgumentError("min_workers, checkpoint and every need elastic=True")
+        return None
+    options = pb.Elastic(min_workers=whole_number("min_workers", min_workers, 1, _LARGEST_WORLD))
+    if checkpoint is not None:
+        options.checkpoint = path_of("checkpoint", checkpoint)
+        if not options.checkpoint:
+            raise refusal("checkpoint", checkpoint, "a folder or None")
+    if every is not None:
+        if checkpoint is None:
+            raise InvalidArgumentError("every needs checkpoint, the folder to write to")
+        options.every = whole_number("every", every, 1)
+    return options
+
+
+def _check_elastic(job: str | None, reader: bool, keep: bool) -> None:
+    if job is None and not os.environ.get("GRADKV_JOB"):
+        raise InvalidArgumentError(
+            "an elastic job needs a name, so that no stranger joins it; set job or GRADKV_JOB"
+        )
+    if reader:
+        raise InvalidArgumentError("a reader is no worker; it reads an elastic job without elastic")
+    if keep:
+        raise InvalidArgumentError("an elastic job cannot have keep; give it a checkpoint instead")
 
 
 def default_socket_path() -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from gradkv._arguments import Key
 from gradkv._catalog import Catalog
 from gradkv._connection import Connection
+from gradkv._errors import FailedPreconditionError
 from gradkv._future import Future
 from gradkv._keys import Keys
 from gradkv._loop import Call, blocking, with_future
@@ -29,6 +30,7 @@ from gradkv._tensors import Tensor
 
 class StoreCalls:
     def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         catalog = self._catalog = Catalog(connection)
         self._keys = Keys(connection, catalog)
         self._reads = Reads(connection, catalog)
@@ -116,7 +118,10 @@ class StoreCalls:
 
     @blocking
     def set_optimizer(self, key: Key | Iterable[Key], optimizer: Optimizer) -> Call[None]:
-        """Applies from this worker's next push, and keeps the state. Workers must agree."""
+        """Applies from this worker's next push, and keeps the state. Workers must agree.
+
+        In an elastic job it applies from the next step that commits, and the lowest rank's counts.
+        """
         return self._keys.set_optimizer(key, optimizer)
 
     set_optimizer_async = with_future(set_optimizer)
@@ -140,6 +145,7 @@ class StoreCalls:
     @blocking
     def delete(self, key: Key | Iterable[Key], *, timeout: float | None = None) -> Call[None]:
         """Removes a key or a table. Every worker calls it."""
+        self._needs_fixed_job("delete", "its keys last as long as it does")
         return self._keys.delete(key, timeout)
 
     delete_async = with_future(delete)
@@ -211,3 +217,7 @@ class StoreCalls:
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Yields the stored rows in up to 256 parts, each as int64 ids and their rows."""
         return self._tables.export(key, timeout)
+
+    def _needs_fixed_job(self, call: str, advice: str) -> None:
+        if self._connection.settings.elastic:
+            raise FailedPreconditionError(f"an elastic job has no {call}; {advice}")

@@ -37,7 +37,7 @@ class Tables:
 
     def __init__(self, connection: Connection, catalog: Catalog) -> None:
         self._loop = connection.loop
-        self._session = connection.session
+        self._line = connection.line
         self._catalog = catalog
 
     def init(
@@ -60,6 +60,7 @@ class Tables:
 
         def learn(round: Round, _: Answer) -> None:
             round.lane.learn(row, kind, is_table=True)
+            round.lane.learn_rule(rule)
 
         async def work(call: Call[None]) -> None:
             lanes = self._catalog.lanes
@@ -154,7 +155,7 @@ class Tables:
 
         async def work(call: Call[T]) -> T:
             [lane] = await self._catalog.settled([name])
-            answer = await self._session.ask(call, request, data)
+            answer = await self._line.ask(call, request, data)
             lane.raise_unseen_refusal(what)
             return read(answer, lane)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Self
 
+from gradkv._descriptors import unshare
 from gradkv._gpu_memory import Event, GpuMemory, Gpus
 from gradkv._memory import HostMemory, Memory, Slot
 from gradkv._operands import Operand, Source
@@ -35,8 +36,12 @@ class Transfer:
     def on_gpu(self) -> bool:
         return isinstance(self.memory, GpuMemory)
 
+    @property
+    def slot_to_keep(self) -> Slot | None:
+        return None if self.memory.is_lost else self.slot
+
     def route(self, memory: Memory) -> None:
-        self.memory = memory
+        self.memory, self.slot = memory, None
         alignment = self.spec.dtype.itemsize
         self._input = memory.find(self._source, alignment) if self._source else None
         self._output = memory.find(self._target, alignment) if self._target else None
@@ -62,6 +67,23 @@ class Transfer:
             return self._source.tobytes()
         request.input.CopyFrom(source)
         return b""
+
+    def lent_input(self) -> bytes:
+        """What the request's `input` holds. What a lost daemon had on a GPU is gone."""
+        if self.on_gpu or not self._source:
+            return b""
+        if self.slot and not self._input:
+            return bytes(self.slot.view[: self.nbytes].data)
+        return self._source.tobytes()
+
+    def recall(self, request: pb.Request) -> None:
+        """Takes back from a lost session what `load` lent it. The result comes with the answer."""
+        if self._output and self._target and self._target.address and not self.on_gpu:
+            unshare(self._target.address, self.nbytes)  # A frozen daemon may wake, and write.
+        self.slot = self._input = self._output = None
+        request.ClearField("input")
+        request.ClearField("output")
+        request.ClearField("after_event")
 
     def unload(self, answer: Answer) -> Tensor:
         if not (self._target and self._target.finish):

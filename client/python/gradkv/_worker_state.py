@@ -1,0 +1,35 @@
+"""The workers' own state travels as one int64 tensor: its length in bytes, and then the bytes."""
+
+import dataclasses
+from collections.abc import Buffer, Callable
+
+from gradkv._errors import DataLossError, InvalidArgumentError
+from gradkv._tensors import Array
+from gradkv.v1 import gradkv_pb2 as pb
+
+type Dump = Callable[[], Buffer]
+type Restore = Callable[[bytes], object]
+
+_WORD = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkerState:
+    dump: Dump
+    restore: Restore
+
+    def tensor(self, what: str) -> tuple[pb.TensorSpec, bytes]:
+        dumped = self.dump()
+        if not isinstance(dumped, Buffer):
+            raise InvalidArgumentError(
+                f"{what}: the dump of share_state must return bytes, not {type(dumped).__name__}"
+            )
+        state = bytes(dumped)
+        data = b"".join([len(state).to_bytes(_WORD, "little"), state, bytes(-len(state) % _WORD)])
+        return pb.TensorSpec(dtype=pb.DTYPE_INT64, shape=[len(data) // _WORD]), data
+
+    def restore_from(self, what: str, data: Array) -> None:
+        end = _WORD + int.from_bytes(data[:_WORD].tobytes(), "little")
+        if end > len(data):
+            raise DataLossError(f"{what}: the job's state was not written by share_state")
+        self.restore(data[_WORD:end].tobytes())
