@@ -30,6 +30,8 @@ cc_library(
         "round.h",
         "shared_memory.cc",
         "shared_memory.h",
+        "step_calls.cc",
+        "step_calls.h",
         "table_calls.cc",
         "table_calls.h",
         "transfer.cc",
@@ -58,13 +60,17 @@ cc_library(
 cc_library(
     name = "session",
     srcs = [
+        "connection.cc",
         "descriptor_socket.cc",
+        "elastic_session.cc",
         "hello.cc",
         "session.cc",
         "stream.cc",
     ],
     hdrs = [
+        "connection.h",
         "descriptor_socket.h",
+        "elastic_session.h",
         "hello.h",
         "session.h",
         "stream.h",

@@ -141,7 +141,7 @@ class DealtBatches final : public BatchStream {
   absl::StatusOr<Answer> Call(v1::Request request) const {
     GRADKV_RETURN_IF_ERROR(CheckNotForked());
     const std::shared_ptr<Session> session = session_.lock();
-    if (session == nullptr) return absl::FailedPreconditionError(What() + ": the client is closed");
+    if (session == nullptr) return WithContext(What(), ClosedError());
     return session->Call(std::move(request), What());
   }
 

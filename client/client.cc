@@ -1,6 +1,7 @@
 #include "client/client.h"
 
 #include <atomic>
+#include <exception>
 #include <iostream>
 #include <utility>
 
@@ -15,6 +16,7 @@
 #include "client/places.h"
 #include "client/session.h"
 #include "client/settings.h"
+#include "client/step_calls.h"
 #include "client/table_calls.h"
 #include "tensor/status.h"
 #include "tensor/status_macros.h"
@@ -63,6 +65,16 @@ struct Client::Impl {
     return session->Call(std::move(request), std::string(call));
   }
 
+  absl::Status Close(bool unfinished) {
+    closed = true;
+    absl::Status status = session->Close(unfinished);
+    key_space.lanes().DropSlots();
+    collectives.DropSlots();
+    places.DropEvents();
+    status.Update(failures.FirstUnseen());
+    return status;
+  }
+
   const client::Settings settings;
   const std::shared_ptr<client::Session> session;
   client::Places places{session};
@@ -72,6 +84,8 @@ struct Client::Impl {
   client::TableCalls tables{places, key_space};
   client::CollectiveCalls collectives{*session, places};
   client::BatchCalls batches{session, collectives, settings.rank.value_or(-1)};
+  const std::shared_ptr<client::StepCalls> steps = std::make_shared<client::StepCalls>(session);
+  const int exceptions_at_start = std::uncaught_exceptions();
   std::atomic<bool> closed = false;
 };
 
@@ -93,14 +107,24 @@ Client::~Client() {
     return;
   }
   if (impl_->closed) return;
-  if (const absl::Status status = Close(); !status.ok()) {
+  const bool unfinished =
+      impl_->steps->unfinished() || std::uncaught_exceptions() > impl_->exceptions_at_start;
+  if (const absl::Status status = impl_->Close(unfinished); !status.ok()) {
     std::cerr << absl::StrCat("gradkv: ", status.message(), "\n");
   }
 }
 
-int Client::rank() const { return impl_->settings.rank.value_or(-1); }
+int Client::rank() const {
+  return elastic() ? impl_->steps->rank() : impl_->settings.rank.value_or(-1);
+}
 
-int Client::world_size() const { return impl_->settings.world_size; }
+int Client::world_size() const {
+  return elastic() ? impl_->steps->world_size() : impl_->settings.world_size;
+}
+
+bool Client::is_leader() const { return elastic() ? impl_->steps->is_leader() : rank() == 0; }
+
+bool Client::elastic() const { return impl_->settings.elastic; }
 
 absl::Status Client::Init(const Key& key, ConstTensorView value, const InitOptions& options) {
   return impl_->Init({&key, 1}, {&value, 1}, options);
@@ -270,6 +294,17 @@ absl::StatusOr<std::unique_ptr<BatchStream>> Client::Batches(std::string_view na
   return impl_->batches.Start(name, options);
 }
 
+absl::StatusOr<std::unique_ptr<StepStream>> Client::Steps(std::string_view name,
+                                                          const StepsOptions& options) {
+  GRADKV_RETURN_IF_ERROR(CheckNotForked());
+  return impl_->steps->Start(name, options);
+}
+
+absl::Status Client::ShareState(DumpState dump, RestoreState restore) {
+  GRADKV_RETURN_IF_ERROR(CheckNotForked());
+  return impl_->steps->ShareState(std::move(dump), std::move(restore));
+}
+
 absl::Status Client::Leave() {
   GRADKV_RETURN_IF_ERROR(CheckNotForked());
   v1::Request request;
@@ -279,13 +314,7 @@ absl::Status Client::Leave() {
 
 absl::Status Client::Close() {
   GRADKV_RETURN_IF_ERROR(CheckNotForked());
-  impl_->closed = true;
-  absl::Status status = impl_->session->Close();
-  impl_->key_space.lanes().DropSlots();
-  impl_->collectives.DropSlots();
-  impl_->places.DropEvents();
-  status.Update(impl_->failures.FirstUnseen());
-  return status;
+  return impl_->Close(/*unfinished=*/false);
 }
 
 }  // namespace gradkv

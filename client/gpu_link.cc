@@ -6,17 +6,17 @@
 
 namespace gradkv::client {
 
-GpuLink::GpuLink(std::shared_ptr<Session> session, std::shared_ptr<Gpu> gpu)
-    : session_(std::move(session)),
+GpuLink::GpuLink(std::shared_ptr<Connection> connection, std::shared_ptr<Gpu> gpu)
+    : connection_(std::move(connection)),
       gpu_(std::move(gpu)),
-      memory_(std::make_shared<SharedMemory>(session_, gpu_)) {}
+      memory_(std::make_shared<SharedMemory>(connection_, gpu_)) {}
 
-absl::StatusOr<std::shared_ptr<GpuLink>> GpuLink::Open(std::shared_ptr<Session> session,
+absl::StatusOr<std::shared_ptr<GpuLink>> GpuLink::Open(std::shared_ptr<Connection> connection,
                                                        std::shared_ptr<Gpu> gpu) {
-  if (!session->has_shared_memory()) {
+  if (!connection->has_shared_memory()) {
     return absl::FailedPreconditionError("the daemon is reached over TCP");
   }
-  std::shared_ptr<GpuLink> link(new GpuLink(std::move(session), std::move(gpu)));
+  std::shared_ptr<GpuLink> link(new GpuLink(std::move(connection), std::move(gpu)));
   GRADKV_RETURN_IF_ERROR(link->TakeEvent().status());
   const absl::Status tried = link->memory().TakeSlot(1).status();
   if (!absl::IsResourceExhausted(tried)) GRADKV_RETURN_IF_ERROR(tried);
@@ -40,10 +40,11 @@ absl::StatusOr<SharedEvent> GpuLink::IdleOrNewEvent() {
     idle_.pop_back();
     return event;
   }
-  Gpu::Tether tether = session_->Tether();
+  Gpu::Tether tether = connection_->Tether();
   v1::Request request;
   request.mutable_create_event()->set_gpu(gpu_->uuid());
-  GRADKV_ASSIGN_OR_RETURN(const Answer answer, session_->Call(std::move(request), "create_event"));
+  GRADKV_ASSIGN_OR_RETURN(const Answer answer,
+                          connection_->Call(std::move(request), "create_event"));
   const v1::SharedEvent& made = answer.reply.event();
   GRADKV_ASSIGN_OR_RETURN(Gpu::Event event, gpu_->OpenEvent(made.ipc_handle(), std::move(tether)));
   return SharedEvent{made.id(), std::move(event)};

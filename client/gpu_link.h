@@ -9,8 +9,8 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "client/connection.h"
 #include "client/gpu/gpu.h"
-#include "client/session.h"
 #include "client/shared_memory.h"
 
 namespace gradkv::client {
@@ -22,11 +22,11 @@ struct SharedEvent {
 };
 using SharedEventPtr = std::shared_ptr<const SharedEvent>;  // It is free again with the last one.
 
-// What one session shares with its daemon on one GPU, by CUDA IPC. Thread-safe.
+// What one connection shares with its daemon on one GPU, by CUDA IPC. Thread-safe.
 class GpuLink : public std::enable_shared_from_this<GpuLink> {
  public:
   // Tries both kinds of handle, unless the GPU is too full for that.
-  static absl::StatusOr<std::shared_ptr<GpuLink>> Open(std::shared_ptr<Session> session,
+  static absl::StatusOr<std::shared_ptr<GpuLink>> Open(std::shared_ptr<Connection> connection,
                                                        std::shared_ptr<Gpu> gpu);
 
   const Gpu& gpu() const { return *gpu_; }
@@ -42,12 +42,12 @@ class GpuLink : public std::enable_shared_from_this<GpuLink> {
   void DropEvents();
 
  private:
-  GpuLink(std::shared_ptr<Session> session, std::shared_ptr<Gpu> gpu);
+  GpuLink(std::shared_ptr<Connection> connection, std::shared_ptr<Gpu> gpu);
 
   absl::StatusOr<SharedEvent> IdleOrNewEvent();
   void FreeAbandoned();
 
-  const std::shared_ptr<Session> session_;
+  const std::shared_ptr<Connection> connection_;
   const std::shared_ptr<Gpu> gpu_;
   const std::shared_ptr<SharedMemory> memory_;
 

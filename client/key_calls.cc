@@ -190,6 +190,7 @@ absl::Status KeyCalls::SetOptimizer(Keys keys, const Optimizer& optimizer, Done<
     request.mutable_set_optimizer()->set_key(key.name);
     *request.mutable_set_optimizer()->mutable_optimizer() = ToProto(optimizer);
     session_.Send(std::move(request), Describe(kCall, key.name),
+                  {.asynchronous = space_.lanes().Read(key.name).asynchronous()},
                   [one_done](const auto& answer) { one_done(answer.status()); });
   }
   return absl::OkStatus();
@@ -202,7 +203,7 @@ absl::Status KeyCalls::Snapshot(Keys keys, const SnapshotOptions& options, Done<
   v1::Snapshot& call = *request.mutable_snapshot();
   for (const Key& key : keys) call.add_keys(key.name);
   if (options.newer_than) call.set_newer_than(*options.newer_than);
-  session_.Send(std::move(request), "snapshot",
+  session_.Send(std::move(request), "snapshot", {},
                 [done = std::move(done)](const auto& answer) { done(TakeSnapshot(answer)); });
   return absl::OkStatus();
 }

@@ -42,13 +42,14 @@ absl::StatusOr<std::vector<KeyInfo>> KeySpace::List() {
     v1::Request request;
     request.mutable_list_keys();
     // The lanes learn on the stream's thread, and so in order with the answers to deletes.
-    session_.Send(std::move(request), "keys", [this, done](const absl::StatusOr<Answer>& answer) {
-      absl::StatusOr<std::vector<KeyInfo>> infos = ReadKeyInfos(answer);
-      if (infos.ok()) {
-        for (const KeyInfo& info : *infos) lanes_.Learn(info);
-      }
-      done(std::move(infos));
-    });
+    session_.Send(std::move(request), "keys", {},
+                  [this, done](const absl::StatusOr<Answer>& answer) {
+                    absl::StatusOr<std::vector<KeyInfo>> infos = ReadKeyInfos(answer);
+                    if (infos.ok()) {
+                      for (const KeyInfo& info : *infos) lanes_.Learn(info);
+                    }
+                    done(std::move(infos));
+                  });
     return absl::OkStatus();
   };
   return Launch<std::vector<KeyInfo>>(/*failures=*/nullptr, start).Wait();
@@ -96,7 +97,8 @@ void KeySpace::SendRead(std::string_view call, const std::string& key, v1::Reque
     if (borrowed) lanes_.ReturnSlot(key);
     return done(WithContext(what, slot.status()));
   }
-  session_.Send(std::move(request), what,
+  CallNotes notes = transfer.notes();
+  session_.Send(std::move(request), what, std::move(notes),
                 [this, key, what, done, borrowed, transfer = std::move(transfer),
                  slot = *std::move(slot)](const absl::StatusOr<Answer>& answer) mutable {
                   absl::Status status = answer.status();
@@ -109,9 +111,10 @@ void KeySpace::SendRead(std::string_view call, const std::string& key, v1::Reque
 }
 
 void KeySpace::SendRead(std::string_view call, const std::string& key, v1::Request request,
-                        Session::OnAnswer on_answer) {
+                        Session::OnAnswer on_answer, CallNotes notes) {
   const uint64_t round = lanes_.BeginPull(key, nullptr, 0).round;
-  session_.Send(std::move(request), Describe(call, key, round), std::move(on_answer));
+  session_.Send(std::move(request), Describe(call, key, round), std::move(notes),
+                std::move(on_answer));
 }
 
 }  // namespace gradkv::client

@@ -50,7 +50,7 @@ class KeySpace {
 
   // For one that has no output.
   void SendRead(std::string_view call, const std::string& key, v1::Request request,
-                Session::OnAnswer on_answer);
+                Session::OnAnswer on_answer, CallNotes notes = {});
 
  private:
   absl::Status CheckAgainstKnown(std::string_view call, Keys keys, Fits fits) const;

@@ -55,10 +55,10 @@ class KeptSlots {
 class Lanes {
  public:
   struct Record {
+    bool asynchronous() const { return key && key->mode == Mode::kAsync; }
+
     // For errors. 0 for an asynchronous key, whose rounds no client can foresee.
-    uint64_t RoundAfter(uint64_t more) const {
-      return key && key->mode == Mode::kAsync ? 0 : round + more;
-    }
+    uint64_t RoundAfter(uint64_t more) const { return asynchronous() ? 0 : round + more; }
 
     uint64_t round = 0;  // The last that was answered.
     std::optional<KeyFacts> key;

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/connection.h"
 #include "client/results.h"
-#include "client/session.h"
 #include "tensor/tensor.h"
 
 namespace gradkv::client {

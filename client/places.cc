@@ -20,24 +20,41 @@ absl::StatusOr<Buffer> AllocateOnHeap(size_t bytes) {
 
 }  // namespace
 
-absl::StatusOr<const Places::OnGpu*> Places::Use(int ordinal) {
+std::shared_ptr<SharedMemory> Places::Host() {
+  const absl::MutexLock lock(host_mutex_);
+  const std::shared_ptr<Connection> connection = session_->connection();
+  if (host_ == nullptr || host_->connection() != connection) {
+    host_ = std::make_shared<SharedMemory>(connection);
+  }
+  return host_;
+}
+
+absl::StatusOr<Places::OnGpuPtr> Places::Use(int ordinal) {
   const absl::MutexLock lock(mutex_);
-  if (const auto known = gpus_.find(ordinal); known != gpus_.end()) return &known->second;
-  GRADKV_ASSIGN_OR_RETURN(const std::shared_ptr<Gpu> gpu, Gpu::Open(ordinal));
-  const absl::StatusOr<std::shared_ptr<GpuLink>> link = GpuLink::Open(session_, gpu);
+  const std::shared_ptr<Connection> connection = session_->connection();
+  const auto known = gpus_.find(ordinal);
+  if (known != gpus_.end() && known->second->connection == connection) return known->second;
+  GRADKV_ASSIGN_OR_RETURN(const std::shared_ptr<Gpu> gpu,
+                          known != gpus_.end() ? known->second->gpu : Gpu::Open(ordinal));
+  const absl::StatusOr<std::shared_ptr<GpuLink>> link = GpuLink::Open(connection, gpu);
   if (!link.ok()) {
     GRADKV_RETURN_IF_ERROR(session_->CheckOpen(absl::StrCat("GPU ", ordinal)));
-    WarnOfStaging(*gpu, link.status());
+    if (!connection->dropped()) WarnOfStaging(*gpu, link.status());
   }
-  return &(gpus_[ordinal] = {gpu, link.value_or(nullptr)});
+  return gpus_[ordinal] = std::make_shared<OnGpu>(OnGpu{gpu, link.value_or(nullptr), connection});
 }
 
 absl::StatusOr<Buffer> Places::AllocateForCaller(size_t bytes, std::optional<int> gpu) {
-  const bool shared = bytes > 0 && session_->has_shared_memory();
-  if (!gpu) return shared ? host_->AllocateForCaller(bytes) : AllocateOnHeap(bytes);
-  GRADKV_ASSIGN_OR_RETURN(const OnGpu* place, Use(*gpu));
-  return shared && place->link != nullptr ? place->link->memory().AllocateForCaller(bytes)
-                                          : place->gpu->Allocate(bytes);
+  if (gpu) {
+    GRADKV_ASSIGN_OR_RETURN(const OnGpuPtr place, Use(*gpu));
+    // Device memory dies with the daemon that made it, and an elastic job's worker does not.
+    const bool shared = bytes > 0 && place->link != nullptr && !session_->elastic();
+    return shared ? place->link->memory().AllocateForCaller(bytes) : place->gpu->Allocate(bytes);
+  }
+  const std::shared_ptr<SharedMemory> host = Host();
+  if (bytes == 0 || !host->connection()->has_shared_memory()) return AllocateOnHeap(bytes);
+  absl::StatusOr<Buffer> shared = host->AllocateForCaller(bytes);
+  return !shared.ok() && host->connection()->dropped() ? AllocateOnHeap(bytes) : shared;
 }
 
 void Places::WarnOfStaging(const Gpu& gpu, const absl::Status& cause) {
@@ -50,7 +67,7 @@ void Places::WarnOfStaging(const Gpu& gpu, const absl::Status& cause) {
 void Places::DropEvents() {
   const absl::MutexLock lock(mutex_);
   for (const auto& [ordinal, place] : gpus_) {
-    if (place.link != nullptr) place.link->DropEvents();
+    if (place->link != nullptr) place->link->DropEvents();
   }
 }
 

@@ -18,20 +18,23 @@
 
 namespace gradkv::client {
 
-// Where one session's tensors can lie: the host, and the GPUs that it has used. Thread-safe.
+// Where one session's tensors can lie: the host, and the GPUs that it has used. What is
+// shared with the daemon belongs to one connection, and is made anew for the next. Thread-safe.
 class Places {
  public:
   struct OnGpu {
     std::shared_ptr<Gpu> gpu;
     std::shared_ptr<GpuLink> link;  // Null if tensors have to go through the host.
+    std::shared_ptr<Connection> connection;
   };
+  using OnGpuPtr = std::shared_ptr<const OnGpu>;
 
   explicit Places(std::shared_ptr<Session> session) : session_(std::move(session)) {}
 
-  SharedMemory& host() const { return *host_; }
+  std::shared_ptr<SharedMemory> Host();
 
-  // The first use of a GPU waits for the daemon. The result lasts as long as this object.
-  absl::StatusOr<const OnGpu*> Use(int ordinal);
+  // A connection's first use of a GPU waits for the daemon.
+  absl::StatusOr<OnGpuPtr> Use(int ordinal);
 
   // Zeroed, and shared with the daemon if possible. May outlive this object.
   absl::StatusOr<Buffer> AllocateForCaller(size_t bytes, std::optional<int> gpu);
@@ -43,11 +46,13 @@ class Places {
 
  private:
   const std::shared_ptr<Session> session_;
-  const std::shared_ptr<SharedMemory> host_ = std::make_shared<SharedMemory>(session_);
   std::atomic<bool> warned_ = false;
 
+  absl::Mutex host_mutex_;
+  std::shared_ptr<SharedMemory> host_ ABSL_GUARDED_BY(host_mutex_);
+
   absl::Mutex mutex_;  // Held while waiting for the daemon, so not for the stream's thread.
-  std::map<int, OnGpu> gpus_ ABSL_GUARDED_BY(mutex_);
+  std::map<int, OnGpuPtr> gpus_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gradkv::client

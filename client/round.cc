@@ -47,6 +47,9 @@ void SendRound(Session& session, Lanes& lanes, Round round, Session::OnAnswer on
   Lanes::Record before = lanes.Read(turn->name);
   const std::string what =
       Describe(round.call, turn->name, round.creates ? 0 : before.RoundAfter(1));
+  const bool asynchronous = before.asynchronous();
+  // These may have to be sent again, when the daemon's device memory is gone.
+  if (session.elastic() && (round.creates || asynchronous)) round.transfer.LeaveGpu();
   absl::StatusOr<SlotPtr> slot = Load(round, std::exchange(before.slots, {}));
   if (!slot.ok()) {
     lanes.Exit(*turn);
@@ -54,6 +57,8 @@ void SendRound(Session& session, Lanes& lanes, Round round, Session::OnAnswer on
     return;
   }
 
+  CallNotes notes = round.transfer.notes();
+  notes.asynchronous = asynchronous;
   auto finish = [&lanes, turn, kind, what, slot = *std::move(slot),
                  creates = std::move(round.creates), transfer = std::move(round.transfer),
                  on_answer = std::move(on_answer)](absl::StatusOr<Answer> answer) mutable {
@@ -68,7 +73,7 @@ void SendRound(Session& session, Lanes& lanes, Round round, Session::OnAnswer on
     if (!unloaded.ok()) answer = WithContext(what, unloaded);
     std::move(on_answer)(std::move(answer));
   };
-  session.Send(std::move(round.request), what, std::move(finish));
+  session.Send(std::move(round.request), what, std::move(notes), std::move(finish));
   turn->pushed = kind == v1::Request::kPush;
 }
 

@@ -1,175 +1,49 @@
 #include "client/session.h"
 
-#include <algorithm>
-#include <cstddef>
-#include <future>
 #include <utility>
 
-#include "absl/strings/cord.h"
-#include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
-#include "client/arguments.h"
-#include "proto/convert.h"
+#include "client/elastic_session.h"
 #include "tensor/status.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::client {
 namespace {
 
-constexpr size_t kPartBytes = size_t{1} << 20;
+class FixedSession final : public Session {
+ public:
+  explicit FixedSession(std::shared_ptr<Connection> connection)
+      : connection_(std::move(connection)) {}
 
-v1::Request JoinRequest(const Settings& settings, absl::Time deadline) {
-  // Whole milliseconds, because the daemon repeats the figure in its error.
-  constexpr absl::Duration kUnit = absl::Milliseconds(1);
-  v1::Request request = NewRequest(std::max(absl::Ceil(deadline - absl::Now(), kUnit), kUnit));
-  v1::Join& join = *request.mutable_join();
-  join.set_job(settings.job);
-  if (settings.rank) join.set_rank(*settings.rank);
-  join.set_world_size(settings.world_size);
-  if (settings.local_rank) join.set_local_rank(*settings.local_rank);
-  join.set_keep(settings.keep);
-  return request;
-}
+  bool elastic() const override { return false; }
+  std::shared_ptr<Connection> connection() const override { return connection_; }
 
-void AppendPart(v1::Reply& whole, v1::Reply part) {
-  absl::Cord data = whole.data();
-  whole.clear_data();  // Leaves `data` the only owner, so that it grows in place.
-  data.Append(part.data());
-  whole.set_data(data);
-  for (v1::KeyInfo& key : *part.mutable_keys()) *whole.add_keys() = std::move(key);
-  whole.set_more(part.more());
-}
+  void Send(v1::Request request, std::string what, CallNotes /*notes*/,
+            OnAnswer on_answer) override {
+    connection_->Send(std::move(request), std::move(what), std::move(on_answer));
+  }
+
+  absl::Status CheckOpen(std::string_view what) const override {
+    return WithContext(what, connection_->Refusal());
+  }
+
+  absl::Status Close(bool /*unfinished*/) override { return connection_->Close(); }
+
+ private:
+  const std::shared_ptr<Connection> connection_;
+};
 
 }  // namespace
 
-v1::Request NewRequest(std::optional<absl::Duration> timeout) {
-  v1::Request request;
-  if (timeout) request.set_timeout_seconds(absl::ToDoubleSeconds(*timeout));
-  return request;
-}
-
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Settings& settings) {
-  const absl::Time deadline = absl::Now() + settings.timeout;
-  GRADKV_ASSIGN_OR_RETURN(Greeting greeting, AwaitDaemon(settings, deadline));
-  v1::Request join = JoinRequest(settings, deadline);
-  std::unique_ptr<DescriptorSocket> descriptors;
-  if (settings.address.is_unix()) {
-    GRADKV_ASSIGN_OR_RETURN(descriptors,
-                            DescriptorSocket::Connect(settings.address.path, greeting.liveness));
-    join.mutable_join()->set_ticket(descriptors->ticket());
-  }
-  std::shared_ptr<Session> session(
-      new Session(settings, std::move(greeting), std::move(descriptors)));
-  const absl::StatusOr<Answer> joined =
-      session->Call(std::move(join), Describe("join", settings.job));
-  if (joined.ok()) return session;
-  session->stream_.Stop();
-  return joined.status();
-}
-
-Session::Session(const Settings& settings, Greeting greeting,
-                 std::unique_ptr<DescriptorSocket> descriptors)
-    : loss_(absl::StrCat(settings.rank ? absl::StrCat("rank ", *settings.rank) : "this reader",
-                         " lost its daemon at ", settings.address.ToString())),
-      has_shared_memory_(descriptors != nullptr),
-      descriptors_(std::move(descriptors)),
-      stream_(settings, std::move(greeting),
-              {.on_reply = [this](v1::Reply frame) { OnReply(std::move(frame)); },
-               .expects_reply =
-                   [this] {
-                     const absl::MutexLock lock(mutex_);
-                     return !pending_.empty();
-                   },
-               .on_end = [this](const std::string& cause) { OnEnd(cause); }}) {}
-
-void Session::Send(v1::Request request, std::string what, OnAnswer on_answer) {
-  absl::ReleasableMutexLock lock(mutex_);
-  if (!refusal_.ok()) {
-    const absl::Status refusal = WithContext(what, refusal_);
-    lock.Release();
-    std::move(on_answer)(refusal);
-    return;
-  }
-  if (request.has_close()) refusal_ = absl::FailedPreconditionError("the client is closed");
-  request.set_id(++last_id_);
-  pending_.emplace(last_id_, Pending{std::move(what), std::move(on_answer)});
-  QueueFrames(std::move(request));
-  lock.Release();
-  stream_.Flush();
-}
-
-void Session::QueueFrames(v1::Request request) {
-  const absl::Cord data = request.data();
-  const uint64_t id = request.id();
-  size_t offset = 0;
-  for (; data.size() - offset > kPartBytes; offset += kPartBytes) {
-    request.set_data(data.Subcord(offset, kPartBytes));
-    request.set_more(true);
-    stream_.Queue(std::exchange(request, {}));
-    request.set_id(id);
-  }
-  request.set_data(data.Subcord(offset, kPartBytes));
-  stream_.Queue(std::move(request));
+  GRADKV_ASSIGN_OR_RETURN(std::shared_ptr<Connection> connection, Connection::Open(settings));
+  if (settings.elastic) return std::make_shared<ElasticSession>(settings, std::move(connection));
+  return std::make_shared<FixedSession>(std::move(connection));
 }
 
 absl::StatusOr<Answer> Session::Call(v1::Request request, std::string what) {
-  std::promise<absl::StatusOr<Answer>> promise;
-  auto future = promise.get_future();
-  Send(std::move(request), std::move(what),
-       [promise = std::move(promise)](absl::StatusOr<Answer> answer) mutable {
-         promise.set_value(std::move(answer));
-       });
-  return future.get();
-}
-
-absl::Status Session::CheckOpen(std::string_view what) {
-  const absl::MutexLock lock(mutex_);
-  return WithContext(what, refusal_);
-}
-
-absl::Status Session::Close() {
-  absl::call_once(close_once_, [this] {
-    v1::Request request;
-    request.mutable_close();
-    close_status_ = Call(std::move(request), "close").status();
-    stream_.Stop();
-    descriptors_.reset();
+  return AwaitAnswer([&](OnAnswer on_answer) {
+    Send(std::move(request), std::move(what), {}, std::move(on_answer));
   });
-  return close_status_;
-}
-
-void Session::OnReply(v1::Reply frame) {
-  if (incomplete_) {
-    AppendPart(*incomplete_, std::move(frame));
-  } else {
-    incomplete_ = std::move(frame);
-  }
-  if (incomplete_->more()) return;
-  Answer answer{.reply = std::move(*incomplete_)};
-  incomplete_.reset();
-  const v1::Segment& segment = answer.reply.segment();
-  if (answer.reply.has_segment() && segment.ipc_handle().empty() && has_shared_memory_) {
-    answer.segment = descriptors_->Map(segment.id(), segment.size());
-  }
-
-  absl::ReleasableMutexLock lock(mutex_);
-  auto call = pending_.extract(answer.reply.id());
-  lock.Release();
-  if (call.empty()) return;
-  if (const absl::Status error = FromProto(answer.reply.error()); !error.ok()) {
-    std::move(call.mapped().on_answer)(error);
-  } else {
-    std::move(call.mapped().on_answer)(std::move(answer));
-  }
-}
-
-void Session::OnEnd(const std::string& cause) {
-  const absl::Status lost = absl::UnavailableError(absl::StrCat(loss_, " (", cause, ")"));
-  absl::ReleasableMutexLock lock(mutex_);
-  refusal_.Update(lost);
-  absl::btree_map<uint64_t, Pending> calls = std::exchange(pending_, {});
-  lock.Release();
-  for (auto& [id, call] : calls) std::move(call.on_answer)(WithContext(call.what, lost));
 }
 
 }  // namespace gradkv::client

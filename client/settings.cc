@@ -76,10 +76,13 @@ absl::Status ResolveRanks(const ConnectOptions& options, Settings& settings) {
     if (!options.rank && !options.world_size) return absl::OkStatus();
     return absl::InvalidArgumentError("a reader has no rank and no world size");
   }
-  GRADKV_ASSIGN_OR_RETURN(const Number rank,
-                          ReadNumber("rank", options.rank, {"RANK", "SLURM_PROCID"}, 0));
-  GRADKV_ASSIGN_OR_RETURN(const Number world, ReadNumber("world_size", options.world_size,
-                                                         {"WORLD_SIZE", "SLURM_NTASKS"}, 1));
+  Number rank;
+  Number world;
+  if (!options.elastic) {
+    GRADKV_ASSIGN_OR_RETURN(rank, ReadNumber("rank", options.rank, {"RANK", "SLURM_PROCID"}, 0));
+    GRADKV_ASSIGN_OR_RETURN(
+        world, ReadNumber("world_size", options.world_size, {"WORLD_SIZE", "SLURM_NTASKS"}, 1));
+  }
   GRADKV_ASSIGN_OR_RETURN(const Number local, ReadNumber("local_rank", options.local_rank,
                                                          {"LOCAL_RANK", "SLURM_LOCALID"}, 0));
   settings.rank = rank.value.value_or(0);
@@ -98,6 +101,39 @@ absl::Status ResolveRanks(const ConnectOptions& options, Settings& settings) {
         absl::StrCat(rank.ToString(), " must be below ", world.ToString(), "; ranks start at 0"));
   }
   return absl::OkStatus();
+}
+
+// `settings.job` is as it was given, so it may be empty.
+absl::Status ResolveElastic(const ConnectOptions& options, Settings& settings) {
+  if (!options.elastic) {
+    if (options.min_workers == 1 && options.checkpoint.empty() && !options.every) {
+      return absl::OkStatus();
+    }
+    return absl::InvalidArgumentError("min_workers, checkpoint and every need `elastic`");
+  }
+  if (settings.job.empty()) {
+    return absl::InvalidArgumentError("an elastic job must be named; set GRADKV_JOB or job");
+  }
+  if (options.reader) {
+    return absl::InvalidArgumentError("a reader needs no `elastic`, whatever job it reads");
+  }
+  if (options.keep) {
+    return absl::InvalidArgumentError("an elastic job cannot be kept; give it a checkpoint");
+  }
+  if (options.min_workers < 1) {
+    return Refuse("min_workers", absl::StrCat(options.min_workers), "a whole number from 1");
+  }
+  if (options.every && *options.every < 1) {
+    return Refuse("every", absl::StrCat(*options.every), "a whole number from 1");
+  }
+  if (options.every && options.checkpoint.empty()) {
+    return absl::InvalidArgumentError("every needs checkpoint, the folder to write to");
+  }
+  settings.elastic = true;
+  settings.min_workers = options.min_workers;
+  settings.checkpoint = options.checkpoint;
+  settings.every = options.every.value_or(0);
+  return CheckUtf8("the checkpoint's folder", options.checkpoint);
 }
 
 absl::StatusOr<absl::Duration> ResolveTimeout(std::optional<absl::Duration> option) {
@@ -124,6 +160,7 @@ absl::StatusOr<Settings> Settings::Resolve(const ConnectOptions& options) {
     GRADKV_ASSIGN_OR_RETURN(settings.token, ReadToken(token_file));
   }
   settings.job = OptionOrVariable(options.job, "GRADKV_JOB");
+  GRADKV_RETURN_IF_ERROR(ResolveElastic(options, settings));
   if (settings.job.empty()) settings.job = "default";
   GRADKV_RETURN_IF_ERROR(WithContext(Describe("join", settings.job), CheckName(settings.job)));
   GRADKV_RETURN_IF_ERROR(ResolveRanks(options, settings));

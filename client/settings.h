@@ -1,6 +1,7 @@
 #ifndef GRADKV_CLIENT_SETTINGS_H_
 #define GRADKV_CLIENT_SETTINGS_H_
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -19,11 +20,16 @@ struct Settings {
   Address address;
   std::string token;  // Empty on a Unix socket.
   std::string job;
-  std::optional<int> rank;  // None for a reader.
+  std::optional<int> rank;  // None for a reader. In an elastic job, always 0 of 1.
   int world_size = 0;
   std::optional<int> local_rank;
   bool keep = false;
   absl::Duration timeout;
+
+  bool elastic = false;
+  int min_workers = 1;
+  std::string checkpoint;
+  int64_t every = 0;  // 0 for never.
 };
 
 // Anyone can make a folder in /tmp and listen there. This fails unless the socket's folder is

@@ -18,7 +18,8 @@ uintptr_t AddressOf(const std::byte* data) { return reinterpret_cast<uintptr_t>(
 }  // namespace
 
 bool SharedMemory::UsesSlot(size_t bytes) const {
-  return on_gpu() || (session_->has_shared_memory() && bytes > kLargestInline);
+  if (on_gpu()) return true;
+  return connection_->has_shared_memory() && !connection_->dropped() && bytes > kLargestInline;
 }
 
 absl::StatusOr<SlotPtr> SharedMemory::TakeSlot(size_t bytes) {
@@ -94,11 +95,11 @@ std::optional<SharedRange> SharedMemory::Find(const std::byte* data, const Tenso
 }
 
 absl::StatusOr<SharedMemory::Segment> SharedMemory::Allocate(size_t size, Gpu::User user) {
-  Gpu::Tether tether = session_->Tether();
+  Gpu::Tether tether = connection_->Tether();
   v1::Request request;
   request.mutable_allocate()->set_size(size);
   if (on_gpu()) request.mutable_allocate()->set_gpu(gpu_->uuid());
-  GRADKV_ASSIGN_OR_RETURN(const Answer answer, session_->Call(std::move(request), "allocate"));
+  GRADKV_ASSIGN_OR_RETURN(const Answer answer, connection_->Call(std::move(request), "allocate"));
   const v1::Segment& made = answer.reply.segment();
   absl::StatusOr<Buffer> mapping =
       on_gpu() ? gpu_->OpenMemory(made.ipc_handle(), made.size(), user, std::move(tether))
@@ -111,12 +112,12 @@ absl::StatusOr<SharedMemory::Segment> SharedMemory::Allocate(size_t size, Gpu::U
   return mapping.status();
 }
 
-// This fails only when the session is over, which frees the segment too.
+// This fails only when the connection is over, which frees the segment too.
 void SharedMemory::Release(Segment segment) {
   segment.mapping = Buffer();  // CUDA wants a handle closed before its memory is freed.
   v1::Request request;
   request.mutable_release()->set_segment(segment.id);
-  session_->Send(std::move(request), "release", [](const absl::StatusOr<Answer>&) {});
+  connection_->Send(std::move(request), "release", [](const absl::StatusOr<Answer>&) {});
 }
 
 }  // namespace gradkv::client

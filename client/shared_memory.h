@@ -13,8 +13,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "client/connection.h"
 #include "client/gpu/gpu.h"
-#include "client/session.h"
 #include "client/slot_allocator.h"
 #include "tensor/buffer.h"
 #include "tensor/spec.h"
@@ -37,15 +37,17 @@ struct Slot {
 };
 using SlotPtr = std::shared_ptr<const Slot>;  // The slot is freed with the last one.
 
-// The segments of one session on the host, or on one GPU. Thread-safe.
+// The segments of one connection on the host, or on one GPU. Thread-safe.
 class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
  public:
-  explicit SharedMemory(std::shared_ptr<Session> session, std::shared_ptr<Gpu> gpu = nullptr)
-      : session_(std::move(session)), gpu_(std::move(gpu)) {}
+  explicit SharedMemory(std::shared_ptr<Connection> connection, std::shared_ptr<Gpu> gpu = nullptr)
+      : connection_(std::move(connection)), gpu_(std::move(gpu)) {}
 
+  const std::shared_ptr<Connection>& connection() const { return connection_; }
   bool on_gpu() const { return gpu_ != nullptr; }
 
-  // False over TCP, and on the host for a tensor so small that it is better sent in its request.
+  // On the host it is false over TCP, on a dropped connection, and for a tensor so small that it is
+  // better sent in its request.
   bool UsesSlot(size_t bytes) const;
 
   // These two may wait for the daemon. `bytes` is above 0.
@@ -67,7 +69,7 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   void FreeSlot(SharedRange range);
   void FreeForCaller(Segment segment);
 
-  const std::shared_ptr<Session> session_;
+  const std::shared_ptr<Connection> connection_;
   const std::shared_ptr<Gpu> gpu_;
 
   mutable absl::Mutex mutex_;

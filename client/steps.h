@@ -23,8 +23,8 @@ struct StepsOptions {
   int64_t size = 0;          // Samples in an epoch.
   int64_t global_batch = 0;  // Samples in one step, over all workers.
   uint64_t seed = 0;
-  std::optional<int64_t> epochs = 1;  // The first epoch that is not dealt. With none, no end.
-  int64_t first_epoch = 0;            // A position before this epoch moves up to it.
+  std::optional<int64_t> epochs;  // The first epoch that is not dealt. By default there is no end.
+  int64_t first_epoch = 0;        // A position before this epoch moves up to it.
   bool shuffle = true;
   std::optional<int64_t> max_batch;       // The most samples in one of this worker's micro-batches.
   int ahead = 0;                          // How many of the following steps to show, up to 16.

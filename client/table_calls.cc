@@ -148,8 +148,9 @@ absl::Status TableCalls::Pull(const Key& key, const ConstTensorView& ids,
                           Named(kCall, key, Transfer::ViaHost(places_, ids.spec, {&ids, 1})));
   v1::Request request = PullRequest(key, options.timeout);
   GRADKV_RETURN_IF_ERROR(WithContext(Describe(kCall, key.name), transfer.Load(nullptr, request)));
-  space_.SendRead(kCall, key.name, std::move(request),
-                  [done = std::move(done)](const auto& answer) { done(TakeTensor(answer)); });
+  space_.SendRead(
+      kCall, key.name, std::move(request),
+      [done = std::move(done)](const auto& answer) { done(TakeTensor(answer)); }, transfer.notes());
   return absl::OkStatus();
 }
 

@@ -17,7 +17,7 @@ void SetRange(const SharedRange& range, v1::SharedRange& wire) {
 }
 
 // Null for the host.
-absl::StatusOr<const Places::OnGpu*> PlaceOf(Places& places, const ConstTensorView& tensor) {
+absl::StatusOr<Places::OnGpuPtr> PlaceOf(Places& places, const ConstTensorView& tensor) {
   if (!tensor.stream) return nullptr;
   GRADKV_ASSIGN_OR_RETURN(const int ordinal, Gpu::Holding(tensor.data));
   return places.Use(ordinal);
@@ -31,15 +31,16 @@ absl::StatusOr<Transfer> Transfer::Locate(Places& places, const TensorSpec& spec
   Transfer transfer;
   transfer.spec_ = spec;
   transfer.places_ = &places;
-  transfer.memory_ = &places.host();
+  transfer.host_ = places.Host();
+  transfer.memory_ = transfer.host_.get();
   for (const ConstTensorView& input : inputs) {
     if (input.spec.bytes() == 0) continue;
-    GRADKV_ASSIGN_OR_RETURN(const Places::OnGpu* place, PlaceOf(places, input));
+    GRADKV_ASSIGN_OR_RETURN(const Places::OnGpuPtr place, PlaceOf(places, input));
     transfer.inputs_.push_back({input, place});
     transfer.bytes_ += input.spec.bytes();
   }
   if (output != nullptr && output->spec.bytes() > 0) {
-    GRADKV_ASSIGN_OR_RETURN(const Places::OnGpu* place, PlaceOf(places, *output));
+    GRADKV_ASSIGN_OR_RETURN(const Places::OnGpuPtr place, PlaceOf(places, *output));
     transfer.output_ = {*output, place};
   }
   return transfer;
@@ -66,7 +67,7 @@ absl::StatusOr<Transfer> Transfer::ViaHost(Places& places, const TensorSpec& spe
 
 void Transfer::StayOnGpuIfPossible() {
   if (!copies()) return;
-  const Places::OnGpu* place = output_ ? output_->place : inputs_[0].place;
+  const Places::OnGpuPtr& place = output_ ? output_->place : inputs_[0].place;
   if (place == nullptr || place->link == nullptr) return;
   if (!inputs_.empty() && inputs_[0].place != place) return;
   link_ = place->link.get();
@@ -80,18 +81,32 @@ void Transfer::ReferToSharedEnds() {
   if (output_ && output_uses_slot_) shared_output_ = memory_->Find(output_->data, output_->spec);
 }
 
-absl::StatusOr<SlotPtr> Transfer::TakeSlot() {
-  absl::StatusOr<SlotPtr> slot = memory_->TakeSlot(bytes_);
-  if (!on_gpu() || !absl::IsResourceExhausted(slot.status())) return slot;
-  places_->WarnOfStaging(link_->gpu(), slot.status());
+void Transfer::LeaveGpu() {
+  if (!on_gpu()) return;
   link_ = nullptr;
-  memory_ = &places_->host();
+  memory_ = host_.get();
   ReferToSharedEnds();
+}
+
+absl::StatusOr<SlotPtr> Transfer::TakeSlot() {
+  absl::StatusOr<SlotPtr> slot = dropped() ? nullptr : memory_->TakeSlot(bytes_);
+  if (!dropped()) {
+    if (!on_gpu() || !absl::IsResourceExhausted(slot.status())) return slot;
+    places_->WarnOfStaging(link_->gpu(), slot.status());
+  }
+  LeaveGpu();
   return nullptr;
 }
 
 absl::Status Transfer::Load(const Slot* slot, v1::Request& request) {
   if (!spec_) return absl::OkStatus();
+  if (on_gpu()) {
+    GRADKV_RETURN_IF_ERROR(TakeEvent());
+    if (!on_gpu()) {
+      slot = nullptr;
+      output_uses_slot_ = false;
+    }
+  }
   *request.mutable_tensor() = ToProto(*spec_);
   if (shared_input_) SetRange(*shared_input_, *request.mutable_input());
   if (shared_output_) SetRange(*shared_output_, *request.mutable_output());
@@ -99,13 +114,27 @@ absl::Status Transfer::Load(const Slot* slot, v1::Request& request) {
   if (slot != nullptr && CopiesOutput() && output_uses_slot_) {
     SetRange(slot->range, *request.mutable_output());
   }
+  notes_.lender = memory_->connection();
+  if (request.has_input() && !on_gpu()) {
+    notes_.input = {shared_input_ ? inputs_[0].data : slot->data, bytes_};
+  }
   return on_gpu() ? LoadOnGpu(slot, request) : LoadOnHost(slot, request);
+}
+
+// A dropped connection's device memory and events may be gone, so then it leaves the GPU instead.
+absl::Status Transfer::TakeEvent() {
+  absl::StatusOr<SharedEventPtr> event = dropped() ? nullptr : link_->TakeEvent();
+  if (dropped()) {
+    LeaveGpu();
+    return absl::OkStatus();
+  }
+  GRADKV_ASSIGN_OR_RETURN(event_, std::move(event));
+  return absl::OkStatus();
 }
 
 // The daemon begins when the event is reached, so by its reply the caller's earlier work is done.
 absl::Status Transfer::LoadOnGpu(const Slot* slot, v1::Request& request) {
   const Gpu& gpu = link_->gpu();
-  GRADKV_ASSIGN_OR_RETURN(event_, link_->TakeEvent());
   request.set_after_event(event_->id);
   if (output_stream_ != input_stream_) {
     GRADKV_RETURN_IF_ERROR(gpu.QueueRecord(event_->event, output_stream_));
@@ -139,6 +168,11 @@ absl::Status Transfer::LoadOnHost(const Slot* slot, v1::Request& request) const 
 
 absl::Status Transfer::Unload(const SlotPtr& slot, const absl::StatusOr<Answer>& answer) {
   SharedEventPtr event = std::move(event_);
+  if (answer.ok() && answer->detached) {
+    // No daemon has waited for the event.
+    if (event != nullptr) GRADKV_RETURN_IF_ERROR(link_->gpu().Await(input_stream_));
+    return output_ ? FillOutput(slot.get(), *answer) : absl::OkStatus();
+  }
   if (answer.ok()) return CopiesOutput() ? FillOutput(slot.get(), *answer) : absl::OkStatus();
   if (event != nullptr) link_->Abandon(std::move(event), CopiesInput() ? slot : nullptr);
   return absl::OkStatus();
@@ -147,8 +181,8 @@ absl::Status Transfer::Unload(const SlotPtr& slot, const absl::StatusOr<Answer>&
 absl::Status Transfer::FillOutput(const Slot* slot, const Answer& answer) const {
   GRADKV_RETURN_IF_ERROR(CheckReturned(answer, output_->spec));
   const size_t size = output_->spec.bytes();
-  const bool in_slot = slot != nullptr && output_uses_slot_;
-  if (on_gpu()) return link_->gpu().Copy(output_->data, slot->data, size);
+  const bool in_slot = slot != nullptr && output_uses_slot_ && !answer.detached;
+  if (on_gpu() && in_slot) return link_->gpu().Copy(output_->data, slot->data, size);
   if (output_->place != nullptr) {
     const Gpu& gpu = *output_->place->gpu;
     if (in_slot) return gpu.CopyFromHost(output_->data, slot->data, size);

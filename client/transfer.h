@@ -2,6 +2,7 @@
 #define GRADKV_CLIENT_TRANSFER_H_
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -42,21 +43,28 @@ class Transfer {
   // Whether an end lies outside shared memory. On a GPU it then must have a slot.
   bool copies() const { return CopiesInput() || CopiesOutput(); }
 
-  // A new slot. If the GPU has no room for one, this is null, and the tensor goes through the host.
+  // Makes it go through the host. Only before it has a slot.
+  void LeaveGpu();
+
+  // A new slot. If the GPU has no room for one, or the connection is dropped, this is null, and the
+  // tensor goes through the host.
   absl::StatusOr<SlotPtr> TakeSlot();
 
   // Copies the input, or queues that copy. `slot` is null or large enough.
   absl::Status Load(const Slot* slot, v1::Request& request);
 
+  const CallNotes& notes() const { return notes_; }  // After Load.
+
   // Fills the output, unless the call failed or the reply is not what was asked for. `slot` is the
-  // one given to Load. It never waits for the caller's stream. The result is about the filling.
+  // one given to Load. Only for a detached answer does it wait for the caller's stream. The result
+  // is about the filling.
   absl::Status Unload(const SlotPtr& slot, const absl::StatusOr<Answer>& answer);
 
  private:
   // A tensor of the caller's that is not empty.
   template <typename View>
   struct End : View {
-    const Places::OnGpu* place = nullptr;  // Null on the host.
+    Places::OnGpuPtr place;  // Null on the host.
   };
 
   static absl::StatusOr<Transfer> Locate(Places& places, const TensorSpec& spec,
@@ -65,9 +73,12 @@ class Transfer {
   bool CopiesInput() const { return !inputs_.empty() && !shared_input_; }
   bool CopiesOutput() const { return output_ && !shared_output_; }
 
+  bool dropped() const { return memory_->connection()->dropped(); }
+
   void StayOnGpuIfPossible();
   void ReferToSharedEnds();
 
+  absl::Status TakeEvent();
   absl::Status LoadOnGpu(const Slot* slot, v1::Request& request);
   absl::Status LoadOnHost(const Slot* slot, v1::Request& request) const;
   absl::Status FillOutput(const Slot* slot, const Answer& answer) const;
@@ -75,7 +86,9 @@ class Transfer {
   std::optional<TensorSpec> spec_;
   size_t bytes_ = 0;
   Places* places_ = nullptr;
-  SharedMemory* memory_ = nullptr;
+  std::shared_ptr<SharedMemory> host_;
+  SharedMemory* memory_ = nullptr;  // That, or the link's.
+  CallNotes notes_;
 
   // An end is copied unless it has a shared range.
   std::vector<End<ConstTensorView>> inputs_;
@@ -84,7 +97,7 @@ class Transfer {
   std::optional<SharedRange> shared_output_;
   bool output_uses_slot_ = false;
 
-  GpuLink* link_ = nullptr;
+  GpuLink* link_ = nullptr;           // Of one of the ends.
   GpuStream input_stream_ = nullptr;  // With one end, both are its stream.
   GpuStream output_stream_ = nullptr;
   SharedEventPtr event_;

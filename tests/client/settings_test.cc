@@ -102,6 +102,34 @@ TEST(Settings, GiveAReaderNoRank) {
   EXPECT_THAT(Refusal({}, {.rank = 0, .reader = true}), HasSubstr("a reader has no rank"));
 }
 
+TEST(Settings, OfAnElasticJobTakeOnlyTheLocalRank) {
+  const Settings settings =
+      Resolve({{"GRADKV_JOB", "run"}, {"RANK", "9"}, {"WORLD_SIZE", "abc"}, {"LOCAL_RANK", "1"}},
+              {.elastic = true, .min_workers = 3, .checkpoint = "here", .every = 5})
+          .value();
+  EXPECT_TRUE(settings.elastic);
+  EXPECT_EQ(settings.local_rank, 1);
+  EXPECT_EQ(settings.min_workers, 3);
+  EXPECT_EQ(settings.checkpoint, "here");
+  EXPECT_EQ(settings.every, 5);
+}
+
+TEST(Settings, RefuseElasticOptionsThatWouldHaveNoEffect) {
+  const auto refusal = [](const ConnectOptions& options) {
+    return Refusal({{"GRADKV_JOB", "run"}}, options);
+  };
+  EXPECT_THAT(Refusal({}, {.elastic = true}), HasSubstr("must be named"));
+  EXPECT_THAT(refusal({.min_workers = 2}), HasSubstr("need `elastic`"));
+  EXPECT_THAT(refusal({.checkpoint = "here"}), HasSubstr("need `elastic`"));
+  EXPECT_THAT(refusal({.reader = true, .elastic = true}), HasSubstr("reader"));
+  EXPECT_THAT(refusal({.keep = true, .elastic = true}), HasSubstr("cannot be kept"));
+  EXPECT_THAT(refusal({.elastic = true, .min_workers = 0}), HasSubstr("min_workers is \"0\""));
+  EXPECT_THAT(refusal({.elastic = true, .every = 5}), HasSubstr("every needs checkpoint"));
+  EXPECT_THAT(refusal({.elastic = true, .checkpoint = "here", .every = 0}),
+              HasSubstr("every is \"0\""));
+  EXPECT_THAT(refusal({.elastic = true, .checkpoint = "\xff"}), HasSubstr("UTF-8"));
+}
+
 TEST(Settings, NameTheSourceOfABadRank) {
   EXPECT_THAT(Refusal({{"RANK", "abc"}, {"WORLD_SIZE", "2"}}), HasSubstr("RANK is \"abc\""));
   EXPECT_THAT(Refusal({{"SLURM_PROCID", "-1"}}), HasSubstr("SLURM_PROCID is \"-1\""));
