@@ -25,7 +25,7 @@ from gradkv._future import Future
 from gradkv._optimizers import Adagrad, Adam, AdamW, Optimizer, Sgd
 from gradkv._reads import Snapshot
 from gradkv._rules import Compression, Group, KeyInfo, RowInit
-from gradkv._steps import Step, Verdict
+from gradkv._steps import GroupUpdate, Step
 from gradkv._tensors import bfloat16
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "FailedPreconditionError",
     "Future",
     "Group",
+    "GroupUpdate",
     "InvalidArgumentError",
     "KeyInfo",
     "NotFoundError",
@@ -57,7 +58,6 @@ __all__ = [
     "Step",
     "UnauthenticatedError",
     "UnavailableError",
-    "Verdict",
     "bfloat16",
     "connect",
     "connect_async",

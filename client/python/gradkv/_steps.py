@@ -18,7 +18,7 @@ type Indices = NDArray[np.int64]
 
 
 @dataclasses.dataclass(frozen=True)
-class Verdict:
+class GroupUpdate:
     """What a committed step did to a `Group`."""
 
     grad_norm: float  # After `grad_scale`, and before clipping.
@@ -41,7 +41,9 @@ class Step:
     epoch: int
     epoch_detail: float  # Epochs done after it, with their fraction.
     is_new_epoch: bool  # It finishes an epoch.
-    groups: dict[str, Verdict]  # Once it is committed: for each group with a key that was pushed.
+    groups: dict[
+        str, GroupUpdate
+    ]  # Once it is committed: for each group with a key that was pushed.
     _commit: Callable[[], pb.StepOutcome] | None = dataclasses.field(repr=False)
 
     def commit(self) -> bool:
@@ -54,7 +56,8 @@ class Step:
             raise FailedPreconditionError(f"step {self.number} has had its commit() already")
         outcome = self._commit()
         self.groups = {
-            name: Verdict(group.grad_norm, group.skipped) for name, group in outcome.groups.items()
+            name: GroupUpdate(group.grad_norm, group.skipped)
+            for name, group in outcome.groups.items()
         }
         self._commit = None
         return outcome.committed
