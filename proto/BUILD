@@ -34,6 +34,11 @@ cc_proto(
     ],
 )
 
+cc_proto(
+    name = "etcd",
+    src = "etcd/etcd.proto",
+)
+
 cc_library(
     name = "convert",
     srcs = [

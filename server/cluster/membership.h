@@ -36,7 +36,8 @@ class Membership {
   virtual void Leave() = 0;
 
   // Replaces the job's record if its revision is still record.revision(). `done` runs when the
-  // listener has had a state that shows whether it did, or an error.
+  // listener has had a state that shows whether it did, or an error. A swap may also be lost with
+  // a connection, and then the state shows the record unchanged.
   virtual void CompareAndSwap(peer::JobRecord record, absl::AnyInvocable<void() &&> done) = 0;
 };
 

@@ -34,18 +34,6 @@ absl::StatusOr<Resolved> Resolve(const Address& address, int flags = 0) {
   return Resolved(first, freeaddrinfo);
 }
 
-// gRPC only logs why it could not listen, so this finds out first.
-absl::Status CheckBindable(const Address& address) {
-  GRADKV_ASSIGN_OR_RETURN(const Resolved resolved, Resolve(address));
-  const FileDescriptor probe(socket(resolved->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const int on = 1;
-  if (setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
-      bind(probe.get(), resolved->ai_addr, resolved->ai_addrlen) != 0) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot listen on ", address.ToString()));
-  }
-  return absl::OkStatus();
-}
-
 // This host's address on the route to `target`. Connecting a UDP socket sends nothing.
 std::optional<std::string> SourceTowards(const Address& target) {
   const absl::StatusOr<Resolved> resolved = Resolve(target);
@@ -108,6 +96,17 @@ std::string HostName() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+absl::Status CheckBindable(const Address& address) {
+  GRADKV_ASSIGN_OR_RETURN(const Resolved resolved, Resolve(address));
+  const FileDescriptor probe(socket(resolved->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  if (setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
+      bind(probe.get(), resolved->ai_addr, resolved->ai_addrlen) != 0) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot listen on ", address.ToString()));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<TcpChoice> ChooseTcp(const std::optional<Address>& listen,

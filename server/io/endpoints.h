@@ -15,6 +15,9 @@ namespace gradkv {
 
 std::string HostName();
 
+// Whether the address is this host's and nobody listens there. gRPC would only log the reason.
+absl::Status CheckBindable(const Address& address);
+
 struct TcpChoice {
   std::vector<Address> candidates;  // To try in order. None for a daemon without TCP.
   std::string reachable_host;       // The name or number by which other hosts reach them.
