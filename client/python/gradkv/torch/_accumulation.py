@@ -12,13 +12,15 @@ class Accumulation:
     """The backward passes since the last reduction. Parameters are named by their index.
 
     After k passes with gradients g and weights w, a parameter's `grad` is what it had before them
-    plus k·Σ w·g / Σ w. With equal weights that is the plain sum, and nothing is rescaled.
+    plus k·Σ w·g / Σ w. With equal weights that is the plain sum, and nothing is rescaled. With
+    `mean` the factor k is left out.
     """
 
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
+    def __init__(self, parameters: Sequence[Tensor], *, mean: bool = False) -> None:
         self.weight = 0.0
+        self._mean = mean
         self._parameters = parameters
-        self._passes = 0
+        self._passes = 0  # That is k, so at most 1 for a mean.
         self._pass_weight = 0.0
         self._scale = 1.0  # Of this pass's gradients.
         self._before: dict[int, Tensor] = {}  # Nonzero gradients that the first pass found.
@@ -34,11 +36,16 @@ class Accumulation:
             for gradient, version in gradients
         )
 
+    def was_changed(self) -> bool:
+        """Whether the user has written to gradients since the latest pass."""
+        gradients = ((self._parameters[i].grad, version) for i, version in self._versions.items())
+        return any(now is None or now._version != version for now, version in gradients)
+
     @torch.no_grad()
     def begin_pass(self, weight: float, last: bool) -> None:
         if self._passes == 0 and not last:
             self._before = {i: old.clone() for i, old in self._gradients().items() if old.any()}
-        passes, total = self._passes + 1, self.weight + weight
+        passes, total = 1 if self._mean else self._passes + 1, self.weight + weight
         if self.weight > 0:
             self._rescale(passes * self.weight / (self._passes * total))
         self._scale = passes * weight / total if weight > 0 else 0.0

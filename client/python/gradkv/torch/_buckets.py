@@ -96,7 +96,10 @@ def partition(parameters: Mapping[int, Tensor], cap: int) -> Iterator[dict[int, 
 
 
 class Layout:
-    """The buckets of all parameters that have been trainable, so that freezing makes none anew."""
+    """The buckets of all parameters that have been trainable, so that freezing makes none anew.
+
+    In an elastic job they are of those that are trainable now, since a newcomer has no past.
+    """
 
     def __init__(self, kv: Client, name: str, cap: int, compression: Compression | None) -> None:
         self._kv = kv
@@ -109,16 +112,21 @@ class Layout:
     def buckets_for(self, parameters: list[Tensor]) -> list[Bucket]:
         """Those that hold a parameter which is trainable now."""
         known = {id(p) for bucket in self._buckets for p in bucket.parameters.values()}
+        if self._kv.elastic:
+            known.clear()
         held = {i: p for i, p in enumerate(parameters) if p.requires_grad or id(p) in known}
         forms = {i: (id(p), gradient_dtype(p), p.shape, p.device) for i, p in held.items()}
         if forms != self._forms:
-            self._forms, self._buckets = {}, []  # Frees the old memory first.
+            self.free()  # Before the new ones take memory.
             self._buckets = [
                 Bucket(self._kv, self._name_of(number, group), group, self._compression)
                 for number, group in enumerate(partition(held, self._cap))
             ]
             self._forms = forms
         return [b for b in self._buckets if any(p.requires_grad for p in b.parameters.values())]
+
+    def free(self) -> None:
+        self._forms, self._buckets = {}, []
 
     def _name_of(self, number: int, group: Mapping[int, Tensor]) -> str:
         """A residual stays with its name, so other parameters must not come to have that name."""

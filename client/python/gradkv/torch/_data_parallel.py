@@ -12,13 +12,15 @@ from gradkv import Client, Compression
 from gradkv._arguments import LARGEST, real_number, weight_of, whole_number
 from gradkv._rules import Codec
 from gradkv.torch._buckets import Layout
-from gradkv.torch._embedding import Embedding
+from gradkv.torch._fixed import refuse_elastic
 from gradkv.torch._forwards import Forward
 from gradkv.torch._names import next_name
 from gradkv.torch._nested import tensors_in
 from gradkv.torch._options import checked_compression
-from gradkv.torch._reducer import Reducer, sparse_refusal
+from gradkv.torch._reducer import Reducer
 from gradkv.torch._replicas import check_alike, copy_from_rank_0, require_shapes
+from gradkv.torch._step_reducer import StepReducer
+from gradkv.torch._watcher import sparse_refusal
 
 
 class DataParallel[M: nn.Module](nn.Module):
@@ -26,6 +28,8 @@ class DataParallel[M: nn.Module](nn.Module):
 
     Each rank's loss should be the mean over its own samples. All ranks wrap their models in the
     same order, and get rank 0's parameters and buffers. A forward call waits for no other rank.
+
+    In an elastic job it is given to an `Elastic`, and each step's `commit()` leaves the gradient.
 
     Args:
       module: the model.
@@ -54,11 +58,13 @@ class DataParallel[M: nn.Module](nn.Module):
         compression = checked_compression(compression)
         self._kv = kv
         self._name = next_name(kv, "DataParallel")
-        self._reducer = Reducer(kv, self._name, Layout(kv, self._name, bucket_bytes, compression))
-        options = {"buckets": f"{bucket_bytes} bytes", "compression": compression}
-        check_alike(kv, self._name, module, options)
-        state = itertools.chain(module.parameters(), module.buffers())
-        copy_from_rank_0(kv, f"{self._name}, start", state)
+        layout = Layout(kv, self._name, bucket_bytes, compression)
+        self._reducer = (StepReducer if kv.elastic else Reducer)(kv, self._name, layout)
+        if not kv.elastic:  # There, a worker's first step brings the leader's state.
+            options = {"buckets": f"{bucket_bytes} bytes", "compression": compression}
+            check_alike(kv, self._name, module, options)
+            state = itertools.chain(module.parameters(), module.buffers())
+            copy_from_rank_0(kv, f"{self._name}, start", state)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if not torch.is_grad_enabled():
@@ -80,6 +86,7 @@ class DataParallel[M: nn.Module](nn.Module):
         Divide each micro-batch's mean loss by the number of micro-batches, and the result is the
         gradient of the mean over all samples, however unequal the micro-batches are.
         """
+        refuse_elastic(self._kv, "no_sync", "a step's micro-batches add up by themselves")
         before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
         try:
             yield
@@ -88,6 +95,7 @@ class DataParallel[M: nn.Module](nn.Module):
 
     def sync_buffers(self) -> None:
         """Gives every rank rank 0's buffers, such as batch statistics. All ranks call it."""
+        refuse_elastic(self._kv, "sync_buffers", "every step's commit() does that")
         copy_from_rank_0(self._kv, f"{self._name}, buffers", self.module.buffers())
 
     def __getstate__(self) -> NoReturn:
@@ -95,14 +103,13 @@ class DataParallel[M: nn.Module](nn.Module):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _prepare(self, inputs: object) -> Forward:
-        self._reducer.watch(dict(self.module.named_parameters()))
-        self._reducer.watch_embeddings(m for m in self.module.modules() if isinstance(m, Embedding))
+        self._reducer.watch(self.module)
         sizes = (tensor.size(self.dim) for tensor in tensors_in(inputs) if tensor.ndim > self.dim)
         return Forward(next(sizes, None), self.require_backward_grad_sync)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _follow(self, call: Forward, output: Any) -> Any:
-        return self._reducer.follow(call, output)
+        return self._reducer.follow(call, output) if isinstance(self._reducer, Reducer) else output
 
 
 def _refuse_sparse(module: nn.Module) -> None:

@@ -12,6 +12,7 @@ from gradkv import Client, FailedPreconditionError, Future, InvalidArgumentError
 from gradkv._arguments import Key, describe, name_of, quote, weight_of, whole_number
 from gradkv._rules import Mode
 from gradkv._tables import id_array
+from gradkv.torch._fixed import refuse_elastic
 from gradkv.torch._options import AHEAD_OF_BUCKETS
 
 _AS_IN_TORCH = RowInit("normal", scale=1)
@@ -60,6 +61,7 @@ class Embedding(nn.Module):
         self.width = whole_number("width", width, 1)
         self._kv = kv
         self._dtype = dtype
+        self._mode = mode
         self._trains = optimizer is not None and kv.rank >= 0
         self._gradients: list[RowGradient] = []
         # A DataParallel sets these: to hear of each gradient, and when a backward pass begins.
@@ -104,23 +106,13 @@ class Embedding(nn.Module):
             raise FailedPreconditionError(
                 f"this Embedding only reads {quote(self.key)}: it has no optimizer, or no rank"
             )
+        refuse_elastic(self._kv, "Embedding.step", "step.commit() pushes the rows")
         if self._is_weighted and weight is not None:
             raise InvalidArgumentError(
                 f"DataParallel has weighted the gradients of {quote(self.key)} already: call "
                 "step() with no weight"
             )
-        kept = [gradient for gradient in self._gradients if gradient.scale]
-        ids = [torch.empty(0, dtype=torch.int64, device="cpu")]
-        rows = [torch.empty(0, self.width, dtype=self._dtype, device="cpu")]
-        pushed = self._kv.push_rows(
-            self.key,
-            torch.cat(ids + [gradient.ids for gradient in kept]),
-            torch.cat(rows + [(gradient.rows * gradient.scale).cpu() for gradient in kept]),
-            weight=1 if weight is None else weight_of(weight),
-            priority=AHEAD_OF_BUCKETS,
-        )
-        self.zero_grad()
-        return pushed
+        return self._push(1 if weight is None else weight_of(weight))
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients since the last step. A parent's `zero_grad` does not call this."""
@@ -132,9 +124,25 @@ class Embedding(nn.Module):
     def __getstate__(self) -> NoReturn:
         raise TypeError("Embedding holds a connection: save its table with kv.save instead")
 
+    def _push(self, weight: float) -> Future[None]:
+        kept = [gradient for gradient in self._gradients if gradient.scale]
+        ids = [torch.empty(0, dtype=torch.int64, device="cpu")]
+        rows = [torch.empty(0, self.width, dtype=self._dtype, device="cpu")]
+        pushed = self._kv.push_rows(
+            self.key,
+            torch.cat(ids + [gradient.ids for gradient in kept]),
+            torch.cat(rows + [(gradient.rows * gradient.scale).cpu() for gradient in kept]),
+            weight=weight,
+            priority=AHEAD_OF_BUCKETS,
+        )
+        self.zero_grad()
+        return pushed
+
     def _take(self, ids: Tensor, rows: Tensor) -> None:
         assert rows.grad is not None
         gradient, rows.grad = RowGradient(ids, rows.grad.detach()), None
         if self._weigh is not None:
             self._weigh(gradient)
+        else:
+            refuse_elastic(self._kv, "An Embedding that trains alone", "wrap it in a DataParallel")
         self._gradients.append(gradient)

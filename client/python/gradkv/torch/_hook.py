@@ -8,6 +8,7 @@ from torch.distributed import GradBucket  # type: ignore[attr-defined]
 
 from gradkv import Client, Compression, Future, InvalidArgumentError
 from gradkv._rules import Codec
+from gradkv.torch._fixed import refuse_elastic
 from gradkv.torch._names import next_name
 from gradkv.torch._options import checked_compression
 from gradkv.torch._streams import current_stream_of
@@ -23,6 +24,7 @@ class HookState:
     def __init__(
         self, kv: Client, weight: float = 1, *, compression: Codec | Compression | None = None
     ) -> None:
+        refuse_elastic(kv, "HookState", "use gradkv.torch.DataParallel, which has no process group")
         self.weight = weight
         self._kv = kv
         self._compression = checked_compression(compression)

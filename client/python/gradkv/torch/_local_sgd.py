@@ -15,6 +15,7 @@ from gradkv import (
 )
 from gradkv._arguments import Key, quote, refusal, weight_of
 from gradkv._rules import Codec
+from gradkv.torch._fixed import refuse_elastic
 from gradkv.torch._names import next_name
 from gradkv.torch._options import checked_compression
 from gradkv.torch._replicas import check_alike, copy_from_rank_0
@@ -49,6 +50,7 @@ class LocalSgd:
         name: Key | None = None,
         compression: Codec | Compression | None = None,
     ) -> None:
+        refuse_elastic(kv, "LocalSgd", "a lost worker would take its own copy's training with it")
         if optimizer is None:
             raise refusal("optimizer", optimizer, "one of gradkv's; Sgd(lr=1) averages")
         compression = checked_compression(compression)

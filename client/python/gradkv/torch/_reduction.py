@@ -83,9 +83,14 @@ class Reduction:
             self._rounds[bucket].result()
             self._send(bucket, exact=True)  # Or what the first round left out would count twice.
         yield
-        if weights is not None:
+        if weights is not None and weights.total_weight() > 0:  # It is 0 in a step that failed.
             self._accumulation.weigh_rows(weights.result() / weights.total_weight())
         self._deliver(votes)
+
+    def wait(self) -> None:
+        """In place of `finish`: returns once the buckets' memory is no longer lent."""
+        for future in self._rounds.values():
+            future.exception()
 
     def _deliver(self, votes: Mapping[int, list[int]]) -> None:
         for bucket in self._rounds:

@@ -11,6 +11,7 @@ from torch.utils.data import Sampler
 
 from gradkv import Batch, Client, FailedPreconditionError, InvalidArgumentError
 from gradkv._arguments import name_of, whole_number
+from gradkv.torch._fixed import refuse_elastic
 from gradkv.torch._names import next_name
 
 
@@ -70,6 +71,7 @@ class BatchSampler(Sampler[list[int]]):
         resumable: bool = True,
         **options: Any,
     ) -> None:
+        refuse_elastic(kv, "BatchSampler", "loop over gradkv.torch.Elastic's steps()")
         for option in options.keys() & {"size", "epochs"}:
             raise InvalidArgumentError(
                 f"BatchSampler takes no {option}: each loop is one epoch of the dataset"
