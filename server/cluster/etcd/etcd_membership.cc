@@ -106,12 +106,15 @@ class EtcdMembership final : public Membership {
 
   bool in_touch() const { return told_ && told_->ok(); }
 
+  // Two frozen members in a row still leave time to reach a third.
+  absl::Duration patience() const {
+    return std::clamp(ttl_ / 5, absl::Seconds(1), absl::Seconds(5));
+  }
+
   void Connect() {
     if (left_) return;
-    // Two frozen members in a row still leave time to reach a third.
-    const absl::Duration patience = std::clamp(ttl_ / 5, absl::Seconds(1), absl::Seconds(5));
     session_ = {.connection =
-                    EtcdConnection::Open(loop_, config_, config_.urls[member_].address, patience,
+                    EtcdConnection::Open(loop_, config_, config_.urls[member_].address, patience(),
                                          [this](const absl::Status& why) { FailOver(why); })};
     session_->connection->Grant(
         absl::ToInt64Seconds(ttl_), [this, sent = SteadyNow()](const etcd::LeaseTerm& term) {
@@ -224,12 +227,24 @@ class EtcdMembership final : public Membership {
       const std::vector<uint64_t> dead = DeadNeighbours(self_, *state);
       if (!dead.empty()) return WriteToList(mirror_.Remove(dead));
     }
+    if (!in_touch() && AwaitsOthers()) return;
     told_revision_ = mirror_.revision();
+    told_daemons_.clear();
+    for (const v1::DaemonInfo& daemon : state->daemons()) told_daemons_.push_back(daemon.id());
     std::ranges::fill(causes_, "");
     Tell(std::move(state));
   }
 
+  // An outage can end every daemon's lease, and the first one back must not take the rest for dead.
+  bool AwaitsOthers() {
+    if (!back_since_) back_since_ = SteadyNow();
+    const auto absent = [this](uint64_t id) { return mirror_.FindEntry(id) == nullptr; };
+    return SteadyNow() < *back_since_ + patience() + kPauseAfterAllFailed &&
+           std::ranges::any_of(told_daemons_, absent);
+  }
+
   void TellError(const absl::Status& error) {
+    back_since_.reset();
     if (told_ != error) Tell(error);
     for (auto& [serial, swap] : std::exchange(swaps_, {})) loop_.Run(std::move(swap.done));
   }
@@ -272,8 +287,10 @@ class EtcdMembership final : public Membership {
   std::vector<std::string> causes_;  // Each member's latest failure since the last state.
 
   std::optional<absl::Status> told_;  // What the listener had last.
-  int64_t told_revision_ = 0;
-  absl::Time trusted_until_;  // Of the lease that the entry is on.
+  int64_t told_revision_ = 0;         // Of the last state.
+  std::vector<uint64_t> told_daemons_;
+  std::optional<absl::Time> back_since_;  // On the list, after the last error.
+  absl::Time trusted_until_;              // Of the lease that the entry is on.
 
   std::map<uint64_t, PendingSwap> swaps_;
   uint64_t last_swap_ = 0;

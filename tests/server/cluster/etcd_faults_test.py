@@ -143,6 +143,21 @@ def test_a_lease_is_renewed_and_a_revoked_one_is_replaced(etcd, attend):
     attendee.write(1)
 
 
+def test_the_first_daemon_back_waits_for_the_others(etcd, attend):
+    first, second, witness = (attend(etcd.urls, number) for number in (1, 2, 3))
+    first.await_daemons(1, 2, 3)
+    before = len(first.states)
+    for attendee in (first, second):
+        attendee.process.send_signal(signal.SIGSTOP)
+        etcd.ctl("lease", "revoke", f"{lease_of(etcd, attendee.info['id']):x}")
+    witness.await_daemons(3)
+    first.process.send_signal(signal.SIGCONT)
+    witness.await_daemons(1, 3)
+    second.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: len(first.states) > before, "a state")
+    assert ids_in(first.states[before]) == [1, 2, 3]
+
+
 def test_an_etcd_that_has_lost_its_data_is_refused(etcd, attend):
     attendee = attend(etcd.urls, 1)
     attendee.write(1)
