@@ -39,6 +39,21 @@ int NextSignal(const sigset_t& signals) {
   return signal;
 }
 
+void AwaitStop(Server& server, const sigset_t& signals) {
+  const auto stop = [] { kill(getpid(), SIGINT); };
+  int signal = NextSignal(signals);
+  if (signal == SIGUSR1) {
+    spdlog::info("stopping as soon as no job needs this daemon");
+    server.WhenIdle(stop);
+    while (signal == SIGUSR1) signal = NextSignal(signals);
+  }
+  if (signal == SIGTERM) {
+    spdlog::info("draining; another SIGTERM stops this daemon at once");
+    server.Drain(stop);
+    while (NextSignal(signals) == SIGUSR1) continue;
+  }
+}
+
 // gRPC waits without end for a write to a frozen process.
 void ExitSoonWhateverHappens(const std::string& socket) {
   std::thread([socket] {
@@ -60,11 +75,7 @@ absl::Status Serve(const DaemonArguments& arguments) {
   LogToStderr(settings.log_level);
 
   GRADKV_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(settings.config));
-  if (NextSignal(signals) == SIGUSR1) {
-    spdlog::info("stopping as soon as no job needs this daemon");
-    server->WhenIdle([] { kill(getpid(), SIGTERM); });
-    while (NextSignal(signals) == SIGUSR1) continue;
-  }
+  AwaitStop(*server, signals);
   spdlog::info("stopping");
   ExitSoonWhateverHappens(settings.config.socket);
   return absl::OkStatus();

@@ -6,8 +6,8 @@
 
 namespace gradkv::cli {
 
-// Runs a daemon until SIGINT or SIGTERM, or after SIGUSR1 until no job needs it.
-// Call it before the process has a second thread.
+// Runs a daemon until SIGINT, after SIGTERM until it is drained, or after SIGUSR1 until no job
+// needs it. Call it before the process has a second thread.
 absl::Status Serve(const DaemonArguments& arguments);
 
 }  // namespace gradkv::cli
