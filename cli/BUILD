@@ -76,8 +76,10 @@ cc_library(
     srcs = glob(["launch/*.cc"]),
     hdrs = glob(["launch/*.h"]),
     deps = [
+        ":daemon_calls",
         ":signal_set",
         ":text",
+        "//proto:gradkv",
         "//tensor",
     ],
 )

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -14,6 +15,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "cli/daemon_calls.h"
+#include "cli/launch/census.h"
+#include "cli/launch/elastic_run.h"
 #include "cli/launch/guard.h"
 #include "cli/launch/process.h"
 #include "cli/launch/supervisor.h"
@@ -35,6 +38,10 @@ absl::Status WriteRandomToken(const std::string& path) {
   return file ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot write " + path);
 }
 
+bool JoinsCluster(const DaemonArguments& arguments) {
+  return arguments.contains("--coordinator") || arguments.contains("--etcd");
+}
+
 // Brings up the daemons and then the workers, and leaves the rest to the supervisor.
 class Launcher {
  public:
@@ -46,12 +53,36 @@ class Launcher {
       if (!supervisor_.failed()) supervisor_.Fail(1, daemons.message());
     } else if (const absl::Status workers = StartWorkers(); !workers.ok()) {
       supervisor_.Fail(absl::IsNotFound(workers) ? 127 : 126, workers.message());
+    } else if (options_.elastic) {
+      return RunElastic();
     }
     return supervisor_.Finish();
   }
 
  private:
   std::string Socket(size_t host) const { return folder_ / absl::StrCat(host, ".sock"); }
+  std::string AddressOf(size_t host) const { return "unix:" + Socket(host); }
+  bool in_cluster() const { return JoinsCluster(options_.daemon); }
+
+  std::string DaemonFlagValue(const std::string& name) const {
+    const auto flag = options_.daemon.find(name);
+    return flag == options_.daemon.end() ? "" : flag->second;
+  }
+
+  int RunElastic() {
+    ElasticRun::Options run{
+        .max_restarts = options_.max_restarts, .coordinates = coordinates_, .drains = in_cluster()};
+    for (size_t host = 0; host < layout_.hosts.size(); ++host) {
+      run.addresses.push_back(AddressOf(host));
+    }
+    const int verdict = ElasticRun(supervisor_, std::move(run)).Run();
+    // After SIGUSR1, a daemon would stay for a job that only waits for its lost workers.
+    const auto needed = [this] {
+      return in_cluster() && IsNeeded(AddressOf(0), coordinates_, DaemonFlagValue("--token-file"));
+    };
+    const int exit_code = supervisor_.Finish({.signal = SIGTERM, .must_wait = needed});
+    return exit_code != 0 ? exit_code : verdict;
+  }
 
   absl::Status StartDaemons() {
     DaemonArguments arguments = options_.daemon;
@@ -65,6 +96,11 @@ class Launcher {
     }
     GRADKV_RETURN_IF_ERROR(StartDaemon(0, arguments));
     GRADKV_ASSIGN_OR_RETURN(arguments["--coordinator"], AwaitFirstDaemon(0));
+    if (options_.elastic && in_cluster()) {
+      coordinates_ = options_.daemon.contains("--coordinator") &&
+                     IsSameDaemon(DaemonFlagValue("--coordinator"), AddressOf(0),
+                                  DaemonFlagValue("--token-file"));
+    }
     for (size_t host = 1; host < hosts; ++host)
       GRADKV_RETURN_IF_ERROR(StartDaemon(host, arguments));
     return hosts > 1 ? AwaitFirstDaemon(hosts).status() : absl::OkStatus();
@@ -73,19 +109,21 @@ class Launcher {
   absl::Status StartDaemon(size_t host, DaemonArguments arguments) {
     arguments["--socket"] = Socket(host);
     // Another job must not come to need a daemon that goes with this launch.
-    if (options_.daemon.contains("--coordinator")) arguments["--never-help"] = "";
+    if (in_cluster()) arguments["--never-help"] = "";
     GRADKV_ASSIGN_OR_RETURN(const std::string program, ThisProgram());
     Command command{.words = ToWords(arguments)};
     command.words.insert(command.words.begin(), {program, "serve"});
-    return supervisor_.StartDaemon(
-        layout_.hosts.size() > 1 ? absl::StrCat("daemon ", host) : "daemon", command);
+    return supervisor_.Start(
+        {.name = layout_.hosts.size() > 1 ? absl::StrCat("daemon ", host) : "daemon",
+         .role = host == 0 ? Child::Role::kFirstDaemon : Child::Role::kDaemon,
+         .command = command});
   }
 
   // Waits until it answers and lists this many daemons. Returns its TCP address.
   absl::StatusOr<std::string> AwaitFirstDaemon(size_t daemons) {
     absl::StatusOr<v1::StatusReply> status;
     const auto ready = [&] {
-      status = GetStatus({.address = "unix:" + Socket(0), .timeout = absl::Seconds(1)});
+      status = GetStatus({.address = AddressOf(0), .timeout = absl::Seconds(1)});
       return status.ok() && std::cmp_greater_equal(status->daemons_size(), daemons);
     };
     if (supervisor_.Await(ready, absl::Now() + kStartTimeout)) return status->self().address();
@@ -93,22 +131,33 @@ class Launcher {
         absl::StrCat("the daemons were not ready within ", kStartTimeout));
   }
 
+  // Empty leaves it to the workers: two elastic runs that met under a name that nobody chose would
+  // become one job.
+  std::string JobName() const {
+    if (!options_.job.empty()) return options_.job;
+    if (!options_.elastic) return "default";
+    return in_cluster() ? "" : "trial";
+  }
+
   absl::Status StartWorkers() {
     Command command{.words = options_.command, .reads_stdin = true};
-    command.environment["GRADKV_JOB"] = options_.job;
+    if (!JobName().empty()) command.environment["GRADKV_JOB"] = JobName();
     command.environment["WORLD_SIZE"] = absl::StrCat(layout_.world_size);
     // Python holds back what it prints to a pipe.
     if (std::getenv("PYTHONUNBUFFERED") == nullptr) command.environment["PYTHONUNBUFFERED"] = "1";
     for (size_t host = 0; host < layout_.hosts.size(); ++host) {
       const auto [first_rank, workers] = layout_.hosts[host];
-      command.environment["GRADKV_ADDRESS"] = "unix:" + Socket(host);
+      command.environment["GRADKV_ADDRESS"] = AddressOf(host);
       command.environment["LOCAL_WORLD_SIZE"] = absl::StrCat(workers);
       for (int local_rank = 0; local_rank < workers; ++local_rank) {
         const std::string rank = absl::StrCat(first_rank + local_rank);
         command.environment["RANK"] = rank;
         command.environment["LOCAL_RANK"] = absl::StrCat(local_rank);
+        // An elastic job's ranks change, so they cannot name its workers.
         GRADKV_RETURN_IF_ERROR(
-            supervisor_.StartWorker("rank " + rank, command, options_.prefix_stdout));
+            supervisor_.Start({.name = (options_.elastic ? "worker " : "rank ") + rank,
+                               .command = command,
+                               .prefix_stdout = options_.prefix_stdout}));
         command.reads_stdin = false;
       }
     }
@@ -119,6 +168,7 @@ class Launcher {
   const Layout& layout_;
   const std::filesystem::path folder_;
   Supervisor supervisor_;
+  bool coordinates_ = true;  // For an elastic launch: its first daemon is the coordinator.
 };
 
 // Finds what the daemons would refuse, so that it is said once and before anything runs.
@@ -129,11 +179,17 @@ absl::Status CheckDaemonArguments(const DaemonArguments& arguments) {
   }
   GRADKV_ASSIGN_OR_RETURN(const DaemonSettings settings, ParseDaemonArguments(arguments));
   const Config& config = settings.config;
-  if (!config.coordinator && (config.listen || config.advertise)) {
+  if (!JoinsCluster(arguments) && (config.listen || config.advertise)) {
     return absl::InvalidArgumentError(
-        "--listen and --advertise need --coordinator; a trial cluster stays on loopback");
+        "--listen and --advertise need --coordinator or --etcd; a trial cluster stays on loopback");
   }
   return config.Validate();
+}
+
+absl::StatusOr<Layout> ChooseLayout(const LaunchOptions& options) {
+  if (!JoinsCluster(options.daemon)) return Layout::ForTrial(options.layout);
+  return options.elastic ? Layout::ForOneElasticHost(options.layout)
+                         : Layout::ForOneHostOfCluster(options.layout);
 }
 
 }  // namespace
@@ -142,9 +198,7 @@ absl::StatusOr<int> Launch(const LaunchOptions& options) {
   if (options.command.empty()) {
     return absl::InvalidArgumentError("launch needs the workers' command after --");
   }
-  GRADKV_ASSIGN_OR_RETURN(const Layout layout, options.daemon.contains("--coordinator")
-                                                   ? Layout::ForOneHostOfCluster(options.layout)
-                                                   : Layout::ForTrial(options.layout));
+  GRADKV_ASSIGN_OR_RETURN(const Layout layout, ChooseLayout(options));
   GRADKV_RETURN_IF_ERROR(CheckDaemonArguments(options.daemon));
   return RunGuarded(
       [&](const std::filesystem::path& folder) { return Launcher(options, layout, folder).Run(); });

@@ -12,10 +12,12 @@ namespace gradkv::cli {
 
 struct LaunchOptions {
   LayoutFlags layout;
-  DaemonArguments daemon;  // With a coordinator, this is one host of a cluster; else a trial.
-  std::string job = "default";
+  DaemonArguments daemon;  // With a coordinator or etcd, this is one host of a cluster.
+  std::string job;         // Empty if none was given.
   std::vector<std::string> command;
   bool prefix_stdout = true;
+  bool elastic = false;
+  int max_restarts = 3;
 };
 
 // Runs daemons and workers, and returns the exit code. Call it before the process has a second

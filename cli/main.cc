@@ -49,10 +49,10 @@ CLI::Option* AddParsed(CLI::App& app, const std::string& name, Target& target, P
   return app.add_option_function<std::string>(name, set, help);
 }
 
-void AddInteger(CLI::App& app, const std::string& name, auto& target, int least, int most,
-                const std::string& help) {
+CLI::Option* AddInteger(CLI::App& app, const std::string& name, auto& target, int least, int most,
+                        const std::string& help) {
   const auto parse = [=](std::string_view text) { return ParseInteger(text, least, most); };
-  AddParsed(app, name, target, parse, help)->type_name("N");
+  return AddParsed(app, name, target, parse, help)->type_name("N");
 }
 
 void AddChoice(CLI::App& app, const std::string& name, const std::vector<std::string>& choices,
@@ -97,8 +97,9 @@ void AddDaemonFlags(CLI::App& app, DaemonArguments& arguments) {
 Subcommand AddServe(CLI::App& program) {
   CLI::App* app = program.add_subcommand("serve", "Run this host's daemon");
   app->footer(
-      "SIGINT or SIGTERM stops the daemon at once; SIGUSR1, as soon as no job needs it. A SIZE is "
-      "bytes, or a number with KiB, MiB or GiB.");
+      "SIGINT stops the daemon at once; SIGTERM, when its elastic jobs have handed over at their "
+      "next step; SIGUSR1, as soon as no job needs it. A SIZE is bytes, or a number with KiB, MiB "
+      "or GiB.");
   auto arguments = std::make_shared<DaemonArguments>();
   AddDaemonFlags(*app, *arguments);
   return {app, [arguments] { return ZeroIfOk(Serve(*arguments)); }};
@@ -111,8 +112,9 @@ Subcommand AddLaunch(CLI::App& program, const std::vector<std::string>& command)
       "A trial cluster on this machine:\n"
       "  gradkv launch [--hosts N] --workers N [OPTIONS] -- COMMAND...\n"
       "This host's part of a real one:\n"
-      "  gradkv launch --coordinator ADDR:PORT --token-file FILE --workers N\n"
-      "      (--hosts N --host-rank N | --world-size N --first-rank N) [OPTIONS] -- COMMAND...");
+      "  gradkv launch (--coordinator ADDR:PORT | --etcd URLS) --token-file FILE --workers N\n"
+      "      (--hosts N --host-rank N | --world-size N --first-rank N | --elastic)\n"
+      "      [OPTIONS] -- COMMAND...");
   auto options = std::make_shared<LaunchOptions>(LaunchOptions{.command = command});
   LayoutFlags& layout = options->layout;
   app->add_option("--workers", layout.workers,
@@ -127,9 +129,17 @@ Subcommand AddLaunch(CLI::App& program, const std::vector<std::string>& command)
              "For unequal hosts: the workers on all hosts");
   AddInteger(*app, "--first-rank", layout.first_rank, 0, kMostRanks - 1,
              "For unequal hosts: the rank of this host's first worker");
-  app->add_option("--job", options->job, "The job's name [default: default]")
+  app->add_option("--job", options->job,
+                  "The job's name [default: default; with --elastic, trial on this machine and "
+                  "none in a cluster]")
       ->envname("GRADKV_JOB")
       ->type_name("NAME");
+  CLI::Option* elastic = app->add_flag(
+      "--elastic", options->elastic,
+      "For an elastic job: restart a worker or daemon that fails, while the others go on");
+  AddInteger(*app, "--max-restarts", options->max_restarts, 0, 1'000'000,
+             absl::StrCat("How often each one is restarted [default: ", options->max_restarts, "]"))
+      ->needs(elastic);
   AddDaemonFlags(*app, options->daemon);
   app->remove_option(app->get_option("--socket"));
   return {app, [options] { return Launch(*options); }};
@@ -168,7 +178,7 @@ Subcommand AddStatus(CLI::App& program) {
 }
 
 Subcommand AddDrop(CLI::App& program) {
-  CLI::App* app = program.add_subcommand("drop", "Free a kept job on every daemon");
+  CLI::App* app = program.add_subcommand("drop", "Free a job that has no workers, on every daemon");
   auto endpoint = std::make_shared<Endpoint>();
   auto job = std::make_shared<std::string>();
   app->add_option("JOB", *job, "The job's name")->type_name("")->required();

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "cli/text.h"
@@ -42,7 +43,7 @@ absl::StatusOr<Layout> AllHosts(const LayoutFlags& flags) {
 
 absl::StatusOr<Layout> Layout::ForTrial(const LayoutFlags& flags) {
   if (flags.host_rank || flags.world_size || flags.first_rank) {
-    return Invalid("--host-rank, --world-size and --first-rank need --coordinator");
+    return Invalid("--host-rank, --world-size and --first-rank need --coordinator or --etcd");
   }
   GRADKV_ASSIGN_OR_RETURN(Layout layout, AllHosts(flags));
   if (layout.world_size == 0) return Invalid("--workers: a job needs at least one worker");
@@ -72,7 +73,7 @@ absl::StatusOr<Layout> Layout::ForOneHostOfCluster(const LayoutFlags& flags) {
     }
   } else {
     return Invalid(
-        "with --coordinator, give either --hosts and --host-rank, or --world-size and "
+        "with --coordinator or --etcd, give either --hosts and --host-rank, or --world-size and "
         "--first-rank");
   }
   if (host.workers == 0) {
@@ -80,6 +81,12 @@ absl::StatusOr<Layout> Layout::ForOneHostOfCluster(const LayoutFlags& flags) {
   }
   layout.hosts = {host};
   return layout;
+}
+
+absl::StatusOr<Layout> Layout::ForOneElasticHost(const LayoutFlags& flags) {
+  const bool placed = flags.hosts || flags.host_rank || flags.world_size || flags.first_rank;
+  return placed || absl::StrContains(flags.workers, ',') ? ForOneHostOfCluster(flags)
+                                                         : ForTrial(flags);
 }
 
 }  // namespace gradkv::cli

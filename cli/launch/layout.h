@@ -30,6 +30,9 @@ struct Layout {
   static absl::StatusOr<Layout> ForTrial(const LayoutFlags& flags);
   static absl::StatusOr<Layout> ForOneHostOfCluster(const LayoutFlags& flags);
 
+  // It need not say where this host stands among the others.
+  static absl::StatusOr<Layout> ForOneElasticHost(const LayoutFlags& flags);
+
   std::vector<Host> hosts;
   int world_size = 0;
 };

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <climits>
 #include <csignal>
 #include <utility>
@@ -48,12 +49,16 @@ absl::Status WriteAll(int fd, std::string_view text) {
 absl::StatusOr<int> MergedOutput::AddPipe(std::string prefix) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot make a pipe");
-  copiers_.emplace_back(&MergedOutput::Copy, this, ends[0], std::move(prefix));
+  std::erase_if(copiers_, [](const std::future<void>& copier) {
+    return copier.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+  copiers_.push_back(
+      std::async(std::launch::async, &MergedOutput::Copy, this, ends[0], std::move(prefix)));
   return ends[1];
 }
 
 absl::Status MergedOutput::Drain() {
-  for (std::thread& copier : std::exchange(copiers_, {})) copier.join();
+  for (const std::future<void>& copier : std::exchange(copiers_, {})) copier.wait();
   const absl::MutexLock lock(mutex_);
   return status_;
 }

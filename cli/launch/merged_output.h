@@ -1,6 +1,7 @@
 #ifndef GRADKV_CLI_LAUNCH_MERGED_OUTPUT_H_
 #define GRADKV_CLI_LAUNCH_MERGED_OUTPUT_H_
 
+#include <future>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -31,7 +32,7 @@ class MergedOutput {
   void Emit(const std::string& prefix, std::string_view text, bool last);
 
   const int fd_;
-  std::vector<std::thread> copiers_;
+  std::vector<std::future<void>> copiers_;
 
   absl::Mutex mutex_;
   absl::Status status_ ABSL_GUARDED_BY(mutex_);

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -120,6 +121,12 @@ void KillDescendants(const std::set<pid_t>& spared) {
     }
     for (const pid_t child : killed) waitpid(child, nullptr, 0);
   } while (!killed.empty());
+}
+
+void KillOrphansOf(pid_t child) {
+  // Once the group is empty, its number may go to a stranger's.
+  const auto in_group = [child](pid_t orphan) { return getpgid(orphan) == child; };
+  if (std::ranges::any_of(Children(), in_group)) kill(-child, SIGKILL);
 }
 
 absl::StatusOr<std::string> ThisProgram() {

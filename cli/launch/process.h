@@ -34,6 +34,9 @@ std::set<pid_t> Children();
 // dies, so in one this ends all descendants, whatever group or session they have moved to.
 void KillDescendants(const std::set<pid_t>& spared = {});
 
+// Kills what is left of the process group of a child that has been reaped.
+void KillOrphansOf(pid_t child);
+
 // The path of the running `gradkv`.
 absl::StatusOr<std::string> ThisProgram();
 

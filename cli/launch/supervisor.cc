@@ -4,6 +4,7 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -28,6 +29,7 @@ constexpr absl::Duration kTimeToReport = absl::Seconds(2);         // From a fai
 constexpr absl::Duration kTimeToExit = absl::Seconds(5);           // From SIGTERM to SIGKILL.
 constexpr absl::Duration kTimeToFollow = absl::Milliseconds(500);  // For a worker's children.
 constexpr absl::Duration kSilentWait = absl::Seconds(3);
+constexpr absl::Duration kRetirementInterval = absl::Milliseconds(250);
 constexpr int kOutputLostCode = 128 + SIGPIPE;
 
 }  // namespace
@@ -40,28 +42,39 @@ Supervisor::Supervisor(std::filesystem::path folder) : folder_(std::move(folder)
   if (signals_ < 0) Fail(1, absl::ErrnoToStatus(errno, "cannot watch signals").message());
 }
 
-absl::Status Supervisor::StartDaemon(const std::string& name, const Command& command) {
-  GRADKV_ASSIGN_OR_RETURN(const pid_t pid, Start(name, command, /*prefix_stdout=*/true));
-  daemons_[pid] = name;
-  if (!first_daemon_) first_daemon_ = pid;
-  return absl::OkStatus();
-}
-
-absl::Status Supervisor::StartWorker(const std::string& name, const Command& command,
-                                     bool prefix_stdout) {
-  GRADKV_ASSIGN_OR_RETURN(const pid_t pid, Start(name, command, prefix_stdout));
-  workers_[pid] = name;
-  return absl::OkStatus();
-}
-
-absl::StatusOr<pid_t> Supervisor::Start(const std::string& name, const Command& command,
-                                        bool prefix_stdout) {
-  const std::string prefix = absl::StrCat("[", name, "] ");
-  GRADKV_ASSIGN_OR_RETURN(const int out, stdout_.AddPipe(prefix_stdout ? prefix : ""));
+absl::Status Supervisor::Start(const Child& child) {
+  const std::string prefix = absl::StrCat("[", child.name, "] ");
+  GRADKV_ASSIGN_OR_RETURN(const int out, stdout_.AddPipe(child.prefix_stdout ? prefix : ""));
   const absl::Cleanup close_out = [out] { close(out); };
   GRADKV_ASSIGN_OR_RETURN(const int err, stderr_.AddPipe(prefix));
   const absl::Cleanup close_err = [err] { close(err); };
-  return Spawn(command, out, err);
+  GRADKV_ASSIGN_OR_RETURN(const pid_t pid, Spawn(child.command, out, err));
+  (child.role == Child::Role::kWorker ? workers_ : daemons_)[pid] = child;
+  return absl::OkStatus();
+}
+
+std::vector<Child> Supervisor::Running() const {
+  std::vector<Child> children;
+  for (const Processes* processes : {&daemons_, &workers_}) {
+    for (const auto& [pid, child] : *processes) children.push_back(child);
+  }
+  return children;
+}
+
+void Supervisor::PassStopSignal(int signal) {
+  if (workers_.empty()) Fail(128 + signal, "");
+  for (const auto& [pid, worker] : workers_) kill(-pid, signal);
+}
+
+void Supervisor::SignalDaemons(int signal) {
+  for (const auto& [pid, daemon] : daemons_) kill(pid, signal);
+}
+
+void Supervisor::Discard(const std::string& name) {
+  const auto worker = std::ranges::find_if(
+      workers_, [&name](const auto& entry) { return entry.second.name == name; });
+  kill(-worker->first, SIGTERM);
+  workers_.erase(worker);
 }
 
 bool Supervisor::Await(const std::function<bool()>& done, absl::Time deadline) {
@@ -81,10 +94,12 @@ void Supervisor::Say(std::string_view message) {
   dprintf(messages_, "gradkv: %s\n", Printable(message).c_str());
 }
 
-int Supervisor::Finish() {
+int Supervisor::Finish(const Retirement& retirement) {
   StopWorkers();
   StopOrphans();
-  StopDaemons();
+  RetireDaemons(retirement);
+  terminating_ = true;
+  Terminate(daemons_, SIGINT);
   CleanUp(folder_);
   return DrainOutput();
 }
@@ -119,24 +134,28 @@ void Supervisor::OnSignal(int signal, pid_t sender) {
     OnOutputLost();
   } else if (signal == SIGUSR1 || signal == SIGUSR2) {
     // Not to the group: these would kill a worker's children, which expect no such thing.
-    for (const auto& [pid, name] : workers_) kill(pid, signal);
-  } else if (workers_.empty()) {
-    Fail(128 + signal, "");
+    for (const auto& [pid, worker] : workers_) kill(pid, signal);
+  } else if (deputy_ != nullptr) {
+    deputy_->OnStopSignal(signal);
   } else {
-    for (const auto& [pid, name] : workers_) kill(-pid, signal);
+    PassStopSignal(signal);
   }
 }
 
 void Supervisor::OnExit(pid_t pid, int status) {
-  if (const auto worker = workers_.extract(pid)) {
-    if (status != 0 && !failed()) {
-      Fail(ExitCode(status), absl::StrCat(worker.mapped(), " ", DescribeExit(status)));
-    }
-  } else if (const auto daemon = daemons_.extract(pid)) {
-    if (!terminating_ && (status != 0 || !stopping_daemons_)) {
-      Fail(1, absl::StrCat(daemon.mapped(), " ", DescribeExit(status)));
-    }
+  const auto entry = (workers_.contains(pid) ? workers_ : daemons_).extract(pid);
+  if (!entry) return;
+  const Child& child = entry.mapped();
+  if (deputy_ != nullptr) return deputy_->OnExit(child, pid, status);
+  const std::string news = absl::StrCat(child.name, " ", DescribeExit(status));
+  if (child.role == Child::Role::kWorker) {
+    if (status != 0 && !failed()) Fail(ExitCode(status), news);
+    return;
   }
+  // One that has just been restarted does not handle the signal yet.
+  const bool retired =
+      retiring_signal_ != 0 && (status == 0 || ExitCode(status) == 128 + retiring_signal_);
+  if (!terminating_ && !retired) Fail(1, news);
 }
 
 void Supervisor::OnOutputLost() {
@@ -144,14 +163,15 @@ void Supervisor::OnOutputLost() {
   Fail(kOutputLostCode, "");
 }
 
-void Supervisor::Terminate(const Processes& processes) {
-  for (const auto& [pid, name] : processes) {
-    kill(-pid, SIGTERM);
+void Supervisor::Terminate(const Processes& processes, int signal) {
+  for (const auto& [pid, child] : processes) {
+    kill(-pid, signal);
     kill(-pid, SIGCONT);  // A stopped process would not act on it.
   }
   HandleEventsUntil([&processes] { return processes.empty(); }, absl::Now() + kTimeToExit);
-  for (const auto& [pid, name] : processes) {
-    Say(absl::StrCat("killing ", name, ", which outlasted SIGTERM by ", kTimeToExit));
+  for (const auto& [pid, child] : processes) {
+    Say(absl::StrCat("killing ", child.name, ", which outlasted ",
+                     signal == SIGINT ? "SIGINT" : "SIGTERM", " by ", kTimeToExit));
     kill(-pid, SIGKILL);
   }
 }
@@ -160,7 +180,7 @@ void Supervisor::StopWorkers() {
   HandleEventsUntil([this] { return workers_.empty() || failed(); }, absl::InfiniteFuture());
   HandleEventsUntil([this] { return workers_.empty() || output_lost_; },
                     absl::Now() + kTimeToReport);
-  Terminate(workers_);
+  Terminate(workers_, SIGTERM);
 }
 
 // Such as the `tee` that a worker wrote to, or the trainer that a script was waiting for.
@@ -183,28 +203,28 @@ void Supervisor::StopOrphans() {
   for (const pid_t pid : orphans()) kill(pid, SIGKILL);
 }
 
-void Supervisor::StopDaemons() {
-  stopping_daemons_ = true;
-  const absl::Time impatience = absl::Now() + kSilentWait;
-  bool explained = false;
-  const auto retire = [&](size_t remaining) {
-    const auto done = [&] { return daemons_.size() <= remaining || failed(); };
-    if (done()) return;
-    for (const auto& [pid, name] : daemons_) {
-      if (remaining == 0 || pid != first_daemon_) kill(pid, SIGUSR1);
+void Supervisor::RetireDaemons(const Retirement& retirement) {
+  retiring_signal_ = retirement.signal;
+  absl::Time impatience = absl::Now() + kSilentWait;
+  const auto await = [&](const std::function<bool()>& done) {
+    while (!failed() && !done()) {
+      if (absl::Now() >= impatience) {
+        Say("the workers here are done, but the job still needs this host's daemon; waiting for "
+            "the job to end (interrupting now would fail it)");
+        impatience = absl::InfiniteFuture();
+      }
+      HandleNextEvent(absl::Now() + kRetirementInterval);
     }
-    HandleEventsUntil(done, impatience);
-    if (!done() && !std::exchange(explained, true)) {
-      Say("the workers here are done, but the job still needs this host's daemon; waiting for the "
-          "job to end (interrupting now would fail it)");
-    }
-    HandleEventsUntil(done, absl::InfiniteFuture());
   };
+  await([&] { return !retirement.must_wait(); });
   // The first is the others' coordinator, and they would warn of its loss.
-  retire(1);
-  retire(0);
-  terminating_ = true;
-  Terminate(daemons_);
+  for (const Child::Role role : {Child::Role::kDaemon, Child::Role::kFirstDaemon}) {
+    const auto has_role = [role](const auto& entry) { return entry.second.role == role; };
+    for (const auto& entry : daemons_) {
+      if (!failed() && has_role(entry)) kill(entry.first, retirement.signal);
+    }
+    await([&] { return std::ranges::none_of(daemons_, has_role); });
+  }
 }
 
 int Supervisor::DrainOutput() {

@@ -4,12 +4,13 @@
 #include <sys/types.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <functional>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -18,43 +19,76 @@
 
 namespace gradkv::cli {
 
+struct Child {
+  enum class Role { kWorker, kDaemon, kFirstDaemon };  // The first daemon is stopped last.
+
+  std::string name;  // Such as "rank 3". It prefixes the process's output.
+  Role role = Role::kWorker;
+  Command command;
+  bool prefix_stdout = true;
+};
+
+// How daemons are stopped when all has gone well.
+struct Retirement {
+  int signal = SIGUSR1;
+  std::function<bool()> must_wait = [] { return false; };
+};
+
 // Looks after the daemons and workers of one launch: their output, signals and exits. It lives in
 // the body of RunGuarded.
 class Supervisor {
  public:
+  // While there is one, it decides what follows from these events. Otherwise a child's failure
+  // fails the launch, and a signal is passed on.
+  class Deputy {
+   public:
+    virtual ~Deputy() = default;
+    virtual void OnExit(const Child& child, pid_t pid, int status) = 0;
+    virtual void OnStopSignal(int signal) = 0;
+  };
+
   explicit Supervisor(std::filesystem::path folder);
 
-  // The name, such as "rank 3", prefixes the process's output. The first daemon is stopped last.
-  absl::Status StartDaemon(const std::string& name, const Command& command);
-  absl::Status StartWorker(const std::string& name, const Command& command, bool prefix_stdout);
+  void set_deputy(Deputy* deputy) { deputy_ = deputy; }
+
+  absl::Status Start(const Child& child);
+  std::vector<Child> Running() const;
+  bool has_daemons() const { return !daemons_.empty(); }
+
+  void PassStopSignal(int signal);
+  void SignalDaemons(int signal);
+
+  // Sends the worker SIGTERM, and from then on counts it among the orphans.
+  void Discard(const std::string& name);
+
+  // Asks `done` after each event.
+  void HandleEventsUntil(const std::function<bool()>& done, absl::Time deadline);
 
   // Handles events until `done`, which it asks every few milliseconds. False if the launch has
   // failed or the deadline has come.
   bool Await(const std::function<bool()>& done, absl::Time deadline);
+
+  void Say(std::string_view message);
 
   // The first failure gives the launch its exit code.
   void Fail(int exit_code, std::string_view why);
   bool failed() const { return exit_code_ != 0; }
 
   // Waits for the workers, stops the daemons and cleans up. Returns the launch's exit code.
-  int Finish();
+  int Finish(const Retirement& retirement = {});
 
  private:
-  using Processes = std::map<pid_t, std::string>;
+  using Processes = std::map<pid_t, Child>;
 
-  absl::StatusOr<pid_t> Start(const std::string& name, const Command& command, bool prefix_stdout);
-  void Say(std::string_view message);
-
-  void HandleEventsUntil(const std::function<bool()>& done, absl::Time deadline);
   void HandleNextEvent(absl::Time deadline);
   void OnSignal(int signal, pid_t sender);
   void OnExit(pid_t pid, int status);
   void OnOutputLost();
 
-  void Terminate(const Processes& processes);
+  void Terminate(const Processes& processes, int signal);
   void StopWorkers();
   void StopOrphans();
-  void StopDaemons();
+  void RetireDaemons(const Retirement& retirement);
   int DrainOutput();
 
   const std::filesystem::path folder_;
@@ -65,8 +99,8 @@ class Supervisor {
 
   Processes daemons_;  // Those not yet reaped.
   Processes workers_;
-  std::optional<pid_t> first_daemon_;
-  bool stopping_daemons_ = false;
+  Deputy* deputy_ = nullptr;
+  int retiring_signal_ = 0;   // Once the daemons have been asked to stop.
   bool terminating_ = false;  // From here on, an exit is no news.
   bool output_lost_ = false;
   int exit_code_ = 0;

@@ -1,28 +1,16 @@
 """How a launch ends: signals, exit codes, and that nothing stays behind."""
 
-import contextlib
 import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.cli.program import PATIENCE, wait_for
+from tests.cli.program import PATIENCE, finish, processes, wait_for
 
 # Leaves a child, and an orphan in a session of its own that ignores SIGTERM.
 LITTER = "sleep 600 & (trap '' TERM; setsid sleep 600 &); "
-
-
-def processes(folder):
-    """The live processes that descend from this test's launches, with their command lines."""
-    found = {}
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if f"TMPDIR={folder}/tmp".encode() in (entry / "environ").read_bytes().split(b"\0"):
-                found[int(entry.name)] = (entry / "cmdline").read_bytes().split(b"\0")
-    return found
 
 
 def assert_nothing_left(folder):
@@ -41,11 +29,6 @@ def running(start):
         return process
 
     return launch
-
-
-def finish(launch):
-    out, err = launch.communicate(timeout=PATIENCE)
-    return launch.returncode, out.decode(), err.decode()
 
 
 def test_success_leaves_nothing(running, folder):

@@ -34,6 +34,21 @@ def wait_for(condition, what):
     return value
 
 
+def finish(launch):
+    out, err = launch.communicate(timeout=PATIENCE)
+    return launch.returncode, out.decode(), err.decode()
+
+
+def processes(folder):
+    """The live processes that descend from the `start` fixture's, with their command lines."""
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if f"TMPDIR={folder}/tmp".encode() in (entry / "environ").read_bytes().split(b"\0"):
+                found[int(entry.name)] = (entry / "cmdline").read_bytes().split(b"\0")
+    return found
+
+
 @contextlib.contextmanager
 def reserved_address():
     """A loopback address that a daemon can listen on, and that the system gives to nobody else."""
