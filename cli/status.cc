@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -34,8 +35,12 @@ std::string Describe(const v1::DaemonInfo& daemon) {
 void PrintJob(const v1::JobStatus& job) {
   const std::string state =
       absl::AsciiStrToLower(absl::StripPrefix(v1::JobStatus::State_Name(job.state()), "STATE_"));
-  std::cout << "\njob \"" << Printable(job.name()) << "\"\n";
+  std::cout << "\njob \"" << Printable(job.name()) << (job.elastic() ? "\", elastic\n" : "\"\n");
   PrintRow("  state", state, job.detail().empty() ? "" : ": ", job.detail());
+  if (job.elastic()) {
+    PrintRow("  view", job.view());
+    PrintRow("  steps", job.steps(), " committed");
+  }
   PrintRow("  world size", job.world_size());
   PrintRow("  ranks here",
            job.local_ranks().empty() ? "none" : absl::StrJoin(job.local_ranks(), ", "));
@@ -52,9 +57,9 @@ void PrintText(const v1::StatusReply& status) {
   PrintRow("memory", FormatBytes(status.memory_reserved()), " reserved of ",
            FormatBytes(status.memory_limit()));
   if (!status.coordinator().empty()) {
-    PrintRow(
-        "coordinator", status.coordinator(),
-        status.coordinator_error().empty() ? "" : ", out of reach: ", status.coordinator_error());
+    PrintRow(absl::StrContains(status.coordinator(), "://") ? "etcd" : "coordinator",
+             status.coordinator(), status.coordinator_error().empty() ? "" : ", out of reach: ",
+             status.coordinator_error());
   }
   PrintRow("daemons", status.daemons_size());
   for (const v1::DaemonInfo& daemon : status.daemons()) {
