@@ -28,6 +28,16 @@ auto Into(Field Config::* field, Parse parse) {
   };
 }
 
+template <typename Field, typename Parse>
+auto Into(Field EtcdConfig::* field, Parse parse) {
+  return [=](const std::string& value, DaemonSettings& settings) -> absl::Status {
+    GRADKV_ASSIGN_OR_RETURN(settings.config.etcd.*field, parse(value));
+    return absl::OkStatus();
+  };
+}
+
+absl::StatusOr<std::string> AsTyped(const std::string& text) { return text; }
+
 absl::StatusOr<std::string> ParseSocket(const std::string& text) {
   GRADKV_ASSIGN_OR_RETURN(const Address address,
                           Address::Parse(text.starts_with("unix:") ? text : "unix:" + text));
@@ -92,14 +102,28 @@ std::vector<DaemonFlag> DaemonFlags() {
        Into(&Config::socket, ParseSocket)},
       {"--listen", "ADDR:PORT",
        Default("The TCP address for other daemons and remote clients; port 0 takes any",
-               "no TCP, or with --coordinator its address if that is this host's and free, "
-               "else any port"),
+               "no TCP; with --coordinator its address if that is this host's and free, "
+               "else any port; with --etcd any port"),
        Into(&Config::listen, Address::Parse)},
       {"--advertise", "ADDR:PORT",
-       Default("Where other daemons reach this one", "from --listen and --coordinator"),
+       Default("Where other daemons reach this one", "from --listen, --coordinator and --etcd"),
        Into(&Config::advertise, Address::Parse)},
       {"--coordinator", "ADDR:PORT", "The daemon through which all daemons find each other",
        Into(&Config::coordinator, Address::Parse)},
+      {"--etcd", "URLS",
+       "In place of a coordinator, etcd's members: http://HOST:PORT, https://HOST:PORT or "
+       "HOST:PORT, with commas between",
+       Into(&EtcdConfig::urls, EtcdUrl::ParseList)},
+      {"--cluster", "NAME",
+       Default("With --etcd: a daemon sees only those with the same name", kDefaultCluster),
+       Into(&EtcdConfig::cluster, AsTyped)},
+      {"--etcd-ca", "FILE",
+       Default("The PEM certificates by which etcd's own is checked", "the system's"),
+       Into(&EtcdConfig::ca, ReadCertificates)},
+      {"--etcd-cert", "FILE", "A PEM certificate for an etcd that demands one",
+       Into(&EtcdConfig::cert, ReadCertificates)},
+      {"--etcd-key", "FILE", "That certificate's private key, in PEM and not encrypted",
+       Into(&EtcdConfig::key, ReadPrivateKey)},
       {"--token-file", "FILE", "A file with the secret that every TCP caller must show",
        Into(&Config::token, ReadToken)},
       {"--insecure", "", "Serve TCP with no token", Into(&Config::insecure, SwitchOn)},

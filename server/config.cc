@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/protocol/view.h"
 #include "server/protocol/wording.h"
+#include "tensor/status_macros.h"
 
 namespace gradkv {
 
@@ -42,8 +43,10 @@ absl::Status Config::Validate() const {
     if (*address && (*address)->is_unix()) return invalid(flag, " must be HOST:PORT");
   }
   if (coordinator && coordinator->port == 0) return invalid("--coordinator needs a port above 0");
-  const bool tcp = listen || coordinator;
-  if (advertise && !tcp) return invalid("--advertise needs --listen or --coordinator");
+  GRADKV_RETURN_IF_ERROR(etcd.Validate());
+  if (coordinator && !etcd.urls.empty()) return invalid("give --coordinator or --etcd, not both");
+  const bool tcp = listen || coordinator || !etcd.urls.empty();
+  if (advertise && !tcp) return invalid("--advertise needs --listen, --coordinator or --etcd");
   if (!token.empty() && insecure) return invalid("give --token-file or --insecure, not both");
   if (tcp && token.empty() && !insecure) {
     return invalid("TCP needs --token-file, or --insecure to let in anyone who can reach the port");

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "proto/address.h"
+#include "server/cluster/etcd/config.h"
 #include "server/local/local_options.h"
 #include "topology/machine.h"
 
@@ -28,9 +29,9 @@ struct Config {
   std::string socket = DefaultSocketPath();
 
   // With a coordinator and no `listen`, the daemon takes the coordinator's address if that is this
-  // host's and free, and otherwise any port.
+  // host's and free, and otherwise any port. With etcd it takes any port.
   std::optional<Address> listen;
-  std::optional<Address> advertise;  // By default, worked out from `listen` and `coordinator`.
+  std::optional<Address> advertise;  // By default, worked out from the other addresses.
   std::optional<Address> coordinator;
 
   // TCP needs one of these two.
@@ -52,6 +53,8 @@ struct Config {
 
   std::vector<int> devices;
   LocalReduce local_reduce = LocalReduce::kTree;
+
+  EtcdConfig etcd;  // In place of `coordinator`.
 };
 
 }  // namespace gradkv

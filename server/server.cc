@@ -16,6 +16,7 @@
 #include "server/api/translate.h"
 #include "server/cluster/coordinator.h"
 #include "server/cluster/coordinator_client.h"
+#include "server/cluster/etcd/etcd_membership.h"
 #include "server/daemon.h"
 #include "server/io/endpoints.h"
 #include "server/io/grpc_dialer.h"
@@ -41,6 +42,13 @@ LocalOptions ToLocalOptions(const Config& config) {
           .warn = [](const std::string& line) { spdlog::warn("{}", line); }};
 }
 
+absl::StatusOr<TcpChoice> ChooseTcpFor(const Config& config) {
+  if (config.etcd.urls.empty()) return ChooseTcp(config.listen, config.coordinator);
+  // As towards a coordinator, but etcd's port is not ours to take even while it is free.
+  GRADKV_ASSIGN_OR_RETURN(TcpChoice tcp, ChooseTcp(config.listen, config.etcd.urls[0].address));
+  return TcpChoice{{tcp.candidates.back()}, std::move(tcp.reachable_host)};
+}
+
 // Puts the parts together, and takes them apart in the right order.
 class Assembly final : public Server, public Handlers {
  public:
@@ -62,7 +70,7 @@ class Assembly final : public Server, public Handlers {
 
   absl::Status Open() {
     GRADKV_ASSIGN_OR_RETURN(back_end_, LocalBackEnd::Create(ToLocalOptions(config_), pool_));
-    GRADKV_ASSIGN_OR_RETURN(const TcpChoice tcp, ChooseTcp(config_.listen, config_.coordinator));
+    GRADKV_ASSIGN_OR_RETURN(const TcpChoice tcp, ChooseTcpFor(config_));
     // As one event, so that the first callers wait in the loop's queue until all is in place.
     absl::Status status;
     RunAndWait([&] {
@@ -74,6 +82,10 @@ class Assembly final : public Server, public Handlers {
 
   void WhenIdle(std::function<void()> idle) override {
     loop_.Run([this, idle = std::move(idle)] { daemon_->WhenIdle(idle); });
+  }
+
+  void Drain(std::function<void()> done) override {
+    loop_.Run([this, done = std::move(done)] { daemon_->Drain(done); });
   }
 
  private:
@@ -112,11 +124,19 @@ class Assembly final : public Server, public Handlers {
     spdlog::log(config_.topology ? spdlog::level::warn : spdlog::level::info, "{}",
                 back_end_->Describe());
 
-    membership_ = std::make_unique<CoordinatorClient>(
-        loop_, *dialer_, config_.coordinator.value_or(Address{.path = config_.socket}));
+    membership_ = NewMembership();
     daemon_ = std::make_unique<Daemon>(
-        Machinery{loop_, *dialer_, *back_end_, budget_, config_.progress_timeout, config_.data_dir},
+        Machinery{loop_, *dialer_, *back_end_, budget_, config_.progress_timeout, config_.data_dir,
+                  config_.liveness_timeout},
         *membership_, std::move(self), config_.chunk_size);
+  }
+
+  std::unique_ptr<Membership> NewMembership() {
+    if (!config_.etcd.urls.empty()) {
+      return NewEtcdMembership(loop_, config_.etcd, config_.liveness_timeout);
+    }
+    return std::make_unique<CoordinatorClient>(
+        loop_, *dialer_, config_.coordinator.value_or(Address{.path = config_.socket}));
   }
 
   void RunAndWait(EventLoop::Event event) {
@@ -144,7 +164,8 @@ class Assembly final : public Server, public Handlers {
 
   v1::StatusReply Status() override {
     v1::StatusReply reply = daemon_->Describe();
-    if (config_.coordinator) reply.set_coordinator(config_.coordinator->ToString());
+    reply.set_coordinator(config_.coordinator ? config_.coordinator->ToString()
+                                              : config_.etcd.SpellUrls());
     return reply;
   }
 

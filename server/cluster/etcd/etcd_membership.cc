@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -19,13 +20,20 @@ namespace {
 
 constexpr absl::Duration kShortestLease = absl::Seconds(2);
 constexpr absl::Duration kPauseAfterAllFailed = absl::Milliseconds(250);
-constexpr absl::Duration kPauseAfterRefusal = absl::Seconds(1);
+constexpr absl::Duration kPauseIfHopeless = absl::Seconds(1);
 constexpr size_t kMostRemovals = 100;  // etcd allows 128 operations in a transaction.
 
 // Whether every member would answer the same, and go on doing so.
 bool IsRefusal(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsResourceExhausted(status) ||
          absl::IsPermissionDenied(status) || absl::IsDataLoss(status);
+}
+
+// A failed handshake often shows only as a closed socket.
+std::string_view Advice(const EtcdConfig& config) {
+  if (!config.tls()) return "see whether it needs https://";
+  if (config.cert.empty()) return "check --etcd-ca, and whether it needs --etcd-cert or http://";
+  return "check --etcd-ca, that it trusts --etcd-cert, and that --etcd-key goes with that";
 }
 
 // The listed daemons of this host that are dead for certain, since they have lost their ports.
@@ -104,6 +112,7 @@ class EtcdMembership final : public Membership {
     absl::AnyInvocable<void() &&> done;
   };
 
+  bool ever_reached() const { return mirror_.revision() > 0; }
   bool in_touch() const { return told_ && told_->ok(); }
 
   // Two frozen members in a row still leave time to reach a third.
@@ -138,7 +147,7 @@ class EtcdMembership final : public Membership {
     member_ = (member_ + 1) % config_.urls.size();
     const bool all_failed = ++failures_ % config_.urls.size() == 0;
     if (IsRefusal(why) || (all_failed && !in_touch())) TellError(Causes());
-    if (IsRefusal(why)) return Reconnect(kPauseAfterRefusal);
+    if (IsRefusal(why) || (all_failed && !ever_reached())) return Reconnect(kPauseIfHopeless);
     Reconnect(all_failed ? kPauseAfterAllFailed : absl::ZeroDuration());
   }
 
@@ -270,6 +279,7 @@ class EtcdMembership final : public Membership {
       if (causes_.size() > 1) absl::StrAppend(&text, config_.Spell(config_.urls[member]), ": ");
       text += causes_[member];
     }
+    if (!ever_reached()) absl::StrAppend(&text, " (if etcd is running, ", Advice(config_), ")");
     return Blame(text.empty() ? "this daemon's lease was not renewed in time" : text);
   }
 
