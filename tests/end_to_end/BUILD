@@ -97,7 +97,31 @@ cc_binary(
         "victim.h",
     ],
     copts = QUICK,
+    deps = [":training"],
+)
+
+cc_library(
+    name = "training",
+    testonly = True,
+    srcs = ["training.cc"],
+    hdrs = ["training.h"],
+    copts = QUICK,
     deps = ["//client"],
+)
+
+cc_test(
+    name = "elastic_test",
+    srcs = [
+        "elastic_job.h",
+        "elastic_loss_test.cc",
+        "elastic_steps_test.cc",
+    ],
+    copts = QUICK,
+    data = [":victim"],
+    deps = [
+        ":cluster",
+        ":training",
+    ],
 )
 
 cc_test(

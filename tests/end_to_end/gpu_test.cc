@@ -289,6 +289,47 @@ TEST_F(OnGpu, TheOtherCallsAndMixedEndsGoThroughTheHost) {
   EXPECT_TRUE(AllEqual(program_.Read(x_), 6));
 }
 
+TEST_F(OnGpu, AnElasticWorkerKeepsNothingOfADeadDaemon) {
+  Cluster cluster({.daemons = 2, .flags = {"--liveness-timeout", "300"}, .program = kOnDoubles});
+  const auto join = [&](int host) {
+    auto kv = Client::Connect({.address = cluster.UnixAddress(host), .job = "job", .elastic = true})
+                  .value();
+    EXPECT_OK(
+        kv->Init({"w", "v"}, {Floats(kCount, 10), Floats(kCount, 20)}, {.optimizer = Sgd{1}}));
+    return kv;
+  };
+  const std::unique_ptr<Client> bystander = join(0);
+  const std::unique_ptr<Client> kv = join(1);
+  const Tensor empty = kv->Empty({kCount}, DType::kFloat32, 0).value();
+  const TensorView sum = empty.On(program_.stream());
+  const auto steps = kv->Steps("train", {.size = 10, .global_batch = 2}).value();
+  Step step = steps->Next().value().value();
+  program_.QueueFill(sum, 1);
+  ASSERT_OK(kv->AllReduce("sum", sum));
+  ASSERT_OK(kv->Pull("v", x_));
+
+  program_.QueueFill(x_, 0);
+  cluster.daemon(1).Signal(SIGSTOP);
+  const Future<> pulled = kv->Pull("v", x_);
+  cluster.Start(1);
+  ASSERT_OK(pulled);
+  EXPECT_TRUE(AllEqual(program_.Read(x_), 20));
+  ASSERT_OK(kv->AllReduce("sum", sum));
+  EXPECT_TRUE(AllEqual(program_.Read(sum), 0));
+  EXPECT_FALSE(step.Commit().value());
+
+  step = steps->Next().value().value();
+  const int64_t host_traffic = HostTraffic();
+  program_.QueueFill(sum, 3);
+  ASSERT_OK(kv->Push("w", sum));
+  EXPECT_TRUE(step.Commit().value());
+  ASSERT_OK(kv->Pull("w", x_));
+  EXPECT_EQ(HostTraffic(), host_traffic);
+  EXPECT_TRUE(AllEqual(program_.Read(x_), 7));
+  EXPECT_OK(kv->Close());
+  EXPECT_EQ(doubles::Count().open_handles, 0) << "not even for the Empty tensor";
+}
+
 TEST_F(OnGpu, ABadCallFailsAlone) {
   const std::unique_ptr<Client> kv = Connect();
   Floats host(kCount, 1);

@@ -5,6 +5,10 @@
 //   push   it pushes on
 //   flood  it waits, with many answers still to come
 //   fork   it waits, and has a forked child that outlives it
+//
+// Or, as one of three workers of the elastic "job":  victim ADDRESS SIGNAL
+//
+// It raises the signal inside step 4. If it gets further, it checks that it has come back.
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +21,7 @@
 
 #include "absl/log/check.h"
 #include "client/client.h"
+#include "tests/end_to_end/training.h"
 #include "tests/end_to_end/victim.h"
 
 namespace gradkv {
@@ -47,9 +52,20 @@ void ForkChild(std::unique_ptr<Client>& kv, const ConnectOptions& options) {
   CHECK_OK(kv->Pull("w", shared).Wait());
 }
 
+void TrainUntil(const std::string& address, int signal) {
+  const auto kv = Client::Connect({.address = address, .job = "job", .elastic = true}).value();
+  const Trained trained = Train(*kv, {.company = 3, .before_commit = [signal](const Step& step) {
+                                        if (step.number == 4) raise(signal);
+                                      }});
+  CHECK(trained.failed == std::vector<int64_t>{4});
+  for (const int32_t count : trained.counts) CHECK_EQ(count, 1);
+  CHECK_OK(kv->Close());
+}
+
 void Work(const std::vector<std::string>& words) {
-  CHECK_EQ(words.size(), size_t{4});
   alarm(kLifeSeconds);
+  if (words.size() == 2) return TrainUntil(words[0], std::stoi(words[1]));
+  CHECK_EQ(words.size(), size_t{4});
   const ConnectOptions options{.address = words[0],
                                .job = "job",
                                .rank = std::stoi(words[1]),
