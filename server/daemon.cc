@@ -8,6 +8,8 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "proto/convert.h"
+#include "server/fixed_seat.h"
 #include "server/protocol/wording.h"
 #include "tensor/status_macros.h"
 
@@ -32,30 +34,59 @@ Daemon::Daemon(const Machinery& machinery, Membership& membership, v1::DaemonInf
       membership_(membership),
       self_(std::move(self)),
       registrar_(machinery.loop, membership, self_, chunk_bytes,
-                 [this](const peer::JobRecord& record) { Observe(record); }) {}
+                 {.on_record = [this](const peer::JobRecord& record) { Observe(record); },
+                  .on_change = [this] { elastic_.OnClusterChanged(); },
+                  .amend_elastic = [this](const auto& record) { return elastic_.Amend(record); }}),
+      elastic_(machinery, registrar_,
+               {.daemon = self_.id(),
+                .chunk_bytes = chunk_bytes,
+                .liveness_timeout = machinery.liveness_timeout,
+                .progress_timeout = machinery.progress_timeout,
+                .data_dir = machinery.data_dir,
+                .durable_record = membership.durable()},
+               [this] { CheckIdle(); }) {}
 
-uint64_t Daemon::Join(const std::string& job, peer::Worker worker, absl::Duration timeout,
-                      Joined joined) {
+std::shared_ptr<Seat> Daemon::Join(const std::string& job, peer::Worker worker,
+                                   absl::Duration timeout, Answer joined) {
   const uint64_t session = ++last_session_;
+  const Rank rank{worker.rank()};
+  const auto seat =
+      std::make_shared<FixedSeat>(rank, [this, job, session] { CancelJoin(job, session); });
+  Joined admit = [seat, rank, job,
+                  joined = std::move(joined)](absl::StatusOr<std::shared_ptr<Job>> run) mutable {
+    v1::Reply reply;
+    if (run.ok()) {
+      seat->SeatIn(*std::move(run));
+    } else {
+      *reply.mutable_error() =
+          ToProto(WithContext(absl::StrCat(rank, " cannot join job ", Quote(job)), run.status()));
+    }
+    std::move(joined)(std::move(reply));
+  };
   absl::Status refusal = stopped_;
-  if (const auto running = NewestRunning(job);
-      running && running->IsConnected(Rank{worker.rank()})) {
-    refusal = absl::AlreadyExistsError(
-        absl::StrCat("it is running, and another worker is ", Rank{worker.rank()},
-                     "; check RANK, or give each run its own GRADKV_JOB"));
+  if (const auto running = NewestRunning(job); running && running->IsConnected(rank)) {
+    refusal =
+        absl::AlreadyExistsError(absl::StrCat("it is running, and another worker is ", rank,
+                                              "; check RANK, or give each run its own GRADKV_JOB"));
   }
   if (!refusal.ok()) {
-    std::move(joined)(refusal);
-    return session;
+    std::move(admit)(refusal);
+    return seat;
   }
   worker.set_daemon(self_.id());
   worker.set_session(session);
-  joining_[session] = std::move(joined);
+  joining_[session] = std::move(admit);
   registrar_.Enlist(job, std::move(worker), timeout, [this, session](const absl::Status& why) {
     std::move(joining_.extract(session).mapped())(why);
     CheckIdle();
   });
-  return session;
+  return seat;
+}
+
+std::shared_ptr<Seat> Daemon::JoinElastic(const std::string& job, Application application,
+                                          Answer joined) {
+  application.worker.set_session(++last_session_);
+  return elastic_.FindOrStart(job)->Join(std::move(application), std::move(joined));
 }
 
 void Daemon::CancelJoin(const std::string& job, uint64_t session) {
@@ -132,6 +163,7 @@ struct Daemon::InboundLink {
   SenderPtr<v1::Error> sender;
   bool attached = false;
   std::weak_ptr<Job> job;
+  std::weak_ptr<ElasticRun> elastic;
   HostId from{};
   std::vector<peer::Frame> waiting;  // Of an afterlife, while the run is not yet over here.
 };
@@ -161,14 +193,28 @@ void Daemon::OnFrame(const std::shared_ptr<InboundLink>& link, peer::Frame frame
           "another daemon, on ", self_.host(),
           ", answers at that address: it was restarted, or its --advertise is wrong")));
     }
-    const absl::StatusOr<std::shared_ptr<Job>> found =
-        view.afterlife() ? FindAfterlife(view) : FindOrStart(view);
-    if (!found.ok()) return ReportFailure(*link->sender, found.status());
-    if (*found) (*found)->AddInbound(link->sender);
-    link->job = *found;
     link->from = HostId{frame.from()};
+    Attach(*link, view);
   }
-  if (const std::shared_ptr<Job> job = link->job.lock()) job->OnFrame(link->from, std::move(frame));
+  if (const std::shared_ptr<Job> job = link->job.lock()) {
+    job->OnFrame(link->from, std::move(frame));
+  } else if (const std::shared_ptr<ElasticRun> run = link->elastic.lock()) {
+    run->OnFrame(link->from, std::move(frame));
+  }
+}
+
+void Daemon::Attach(InboundLink& link, const peer::View& view) {
+  if (view.has_elastic()) {
+    const std::shared_ptr<ElasticRun> run = elastic_.Find(view.job());
+    if (!run) return link.sender->Close(absl::NotFoundError("it has left the job"));
+    link.elastic = run;
+    return run->AddInbound(link.sender);
+  }
+  const absl::StatusOr<std::shared_ptr<Job>> found =
+      view.afterlife() ? FindAfterlife(view) : FindOrStart(view);
+  if (!found.ok()) return ReportFailure(*link.sender, found.status());
+  if (*found) (*found)->AddInbound(link.sender);
+  link.job = *found;
 }
 
 absl::StatusOr<std::shared_ptr<Job>> Daemon::FindAfterlife(const peer::View& view) {
@@ -232,7 +278,10 @@ std::shared_ptr<Job> Daemon::NewestRunning(const std::string& name) const {
   return newest;
 }
 
-void Daemon::Read(const std::string& job, Call call, Job::Answer answer) {
+void Daemon::Read(const std::string& job, Call call, Answer answer) {
+  if (const auto run = elastic_.Find(job); run && run->job().view() != nullptr) {
+    return run->Read(std::move(call), std::move(answer));
+  }
   if (const std::shared_ptr<Job> running = NewestRunning(job)) {
     if (running->takes_readers()) return running->Submit(std::move(call), std::move(answer));
     return running->WhenOver(
@@ -278,29 +327,50 @@ v1::StatusReply Daemon::Describe() const {
     }
   }
   for (const auto& [name, kept] : kept_) *reply.add_jobs() = kept->Describe();
+  elastic_.Describe(reply);
   registrar_.Describe(reply);
   return reply;
 }
 
-void Daemon::WhenIdle(std::function<void()> idle) {
+void Daemon::StopHelping() {
   self_.set_never_helps(true);
   membership_.Update(self_);
+}
+
+void Daemon::WhenIdle(std::function<void()> idle) {
+  StopHelping();
   idle_callbacks_.push_back(std::move(idle));
   CheckIdle();
 }
 
+void Daemon::Drain(std::function<void()> done) {
+  StopHelping();
+  EndFixedJobs();
+  elastic_.Drain();
+  drained_callbacks_.push_back(std::move(done));
+  CheckIdle();
+}
+
 void Daemon::CheckIdle() {
+  if (elastic_.drained()) {
+    for (const std::function<void()>& done : std::exchange(drained_callbacks_, {})) done();
+  }
   const bool flushing = std::ranges::any_of(retired_, [](const auto& entry) {
     const std::shared_ptr<Job> job = entry.second.lock();
     return job && job->has_open_links();
   });
-  if (flushing || !running_.empty() || !joining_.empty()) return;
+  if (flushing || !running_.empty() || !joining_.empty() || !elastic_.empty()) return;
   for (const std::function<void()>& idle : std::exchange(idle_callbacks_, {})) idle();
 }
 
 void Daemon::Stop() {
-  stopped_ = absl::UnavailableError(absl::StrCat("the daemon on ", self_.host(), " was stopped"));
+  EndFixedJobs();
+  elastic_.Stop(stopped_);
   registrar_.Stop(stopped_);
+}
+
+void Daemon::EndFixedJobs() {
+  stopped_ = absl::UnavailableError(absl::StrCat("the daemon on ", self_.host(), " was stopped"));
   for (const auto& [id, job] : running_) job->Abandon("it was stopped");
   for (const auto& [name, kept] : kept_) {
     if (kept->afterlife()) kept->afterlife()->Abandon("it was stopped");

@@ -14,6 +14,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "server/cluster/registrar.h"
+#include "server/elastic_runs.h"
 #include "server/exchange/relays.h"
 #include "server/job.h"
 #include "server/kept_run.h"
@@ -23,18 +24,16 @@ namespace gradkv {
 // This host's jobs, from their first worker until their keys are freed. On the event loop.
 class Daemon {
  public:
-  using Joined = absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<Job>>) &&>;
-
   Daemon(const Machinery& machinery, Membership& membership, v1::DaemonInfo self,
          size_t chunk_bytes);
 
-  // `joined` runs once the job has started or cannot, perhaps before this returns. The result is
-  // for CancelJoin.
-  uint64_t Join(const std::string& job, peer::Worker worker, absl::Duration timeout, Joined joined);
-  void CancelJoin(const std::string& job, uint64_t session);
+  // `joined` runs once the job has taken the worker or cannot, perhaps before these return.
+  std::shared_ptr<Seat> Join(const std::string& job, peer::Worker worker, absl::Duration timeout,
+                             Answer joined);
+  std::shared_ptr<Seat> JoinElastic(const std::string& job, Application application, Answer joined);
 
   // A call by a client with no rank. If the job's keys are elsewhere, it is passed on.
-  void Read(const std::string& job, Call call, Job::Answer answer);
+  void Read(const std::string& job, Call call, Answer answer);
 
   Receiver<peer::Frame> AcceptLink(const SenderPtr<v1::Error>& sender);
 
@@ -44,15 +43,24 @@ class Daemon {
   // Helps no more jobs, and runs `idle` once no job or waiting worker needs this daemon.
   void WhenIdle(std::function<void()> idle);
 
+  // Ends the fixed jobs, and runs `done` once the elastic ones have gone on without this daemon.
+  void Drain(std::function<void()> done);
+
   // Ends every job, and refuses new ones.
   void Stop();
 
  private:
   using RunId = std::pair<std::string, uint64_t>;  // Name and incarnation.
 
+  using Joined = absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<Job>>) &&>;
+
   struct InboundLink;
 
+  void CancelJoin(const std::string& job, uint64_t session);
+  void StopHelping();
+  void EndFixedJobs();
   void OnFrame(const std::shared_ptr<InboundLink>& link, peer::Frame frame);
+  void Attach(InboundLink& link, const peer::View& view);
   absl::StatusOr<std::shared_ptr<Job>> FindAfterlife(const peer::View& view);
   void Observe(const peer::JobRecord& record);
   absl::StatusOr<std::shared_ptr<Job>> FindOrStart(const peer::View& proto);
@@ -79,9 +87,11 @@ class Daemon {
   std::deque<RunId> ending_order_;
 
   std::vector<std::function<void()>> idle_callbacks_;
+  std::vector<std::function<void()>> drained_callbacks_;
   Relays relays_{machinery_.dialer};
   absl::Status stopped_;
   Registrar registrar_;
+  ElasticRuns elastic_;
 };
 
 }  // namespace gradkv

@@ -1,18 +1,11 @@
 #include "server/job.h"
 
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "server/protocol/wording.h"
 
 namespace gradkv {
-namespace {
-
-// How late a timeout may be noticed. A job with no pending call does not tick.
-constexpr absl::Duration kTick = absl::Milliseconds(100);
-
-}  // namespace
 
 Job::Job(const Machinery& machinery, View view, HostId self, std::shared_ptr<Store> store,
          std::function<void()> changed)
@@ -24,11 +17,7 @@ Job::Job(const Machinery& machinery, View view, HostId self, std::shared_ptr<Sto
                 machinery.data_dir) {}
 
 void Job::Start() {
-  std::vector<int> local_ranks;
-  for (const peer::Worker& worker : view().host(self_).workers()) {
-    local_ranks.push_back(worker.has_local_rank() ? worker.local_rank()
-                                                  : static_cast<int>(local_ranks.size()));
-  }
+  const std::vector<int> local_ranks = LocalRanksOf(view().host(self_));
   if (!local_ranks.empty() && !view().proto().afterlife()) {
     absl::StatusOr<std::unique_ptr<LocalReducer>> reducer =
         machinery_.back_end.ForWorkers(local_ranks);
@@ -99,7 +88,12 @@ void Job::OnFrame(HostId from, peer::Frame frame) {
 void Job::Perform(Actions actions) {
   const std::shared_ptr<Job> keep = shared_from_this();  // An answer may drop the last reference.
   for (Actions::Send& send : actions.sends) links_.Send(send.to, std::move(send.message));
-  for (Actions::Task& task : actions.tasks) StartTask(std::move(task));
+  for (Actions::Task& task : actions.tasks) {
+    const uint64_t id = task.id;
+    machinery_.Start(std::move(task), reducer_.get(), [keep, id](const absl::Status& status) {
+      keep->Perform(keep->protocol_.OnTaskDone(id, status, SteadyNow()));
+    });
+  }
   for (Actions::Answer& answer : actions.answers) {
     std::move(answers_.extract(answer.call).mapped())(std::move(answer.reply));
   }
@@ -109,24 +103,6 @@ void Job::Perform(Actions actions) {
     for (EventLoop::Event& event : std::exchange(when_over_, {})) WhenOver(std::move(event));
   }
   if (!answers_.empty() || protocol_.needs_ticks()) TickSoon();
-}
-
-void Job::StartTask(Actions::Task task) {
-  EventLoop& loop = machinery_.loop;
-  auto report = [job = shared_from_this(), id = task.id](const absl::Status& status = {}) {
-    job->Perform(job->protocol_.OnTaskDone(id, status, SteadyNow()));
-  };
-  if (auto* computation = std::get_if<Actions::Computation>(&task.work)) {
-    if (computation->bytes == Context::kBlocking) {
-      return loop.OffloadBlocking(std::move(computation->run), std::move(report));
-    }
-    return loop.Offload(computation->bytes, std::move(computation->run), std::move(report));
-  }
-  reducer_->Run(
-      std::get<LocalPass>(std::move(task.work)),
-      [&loop, hold = loop.Hold(), report = std::move(report)](absl::Status status) mutable {
-        loop.Run([report = std::move(report), status = std::move(status)] { report(status); });
-      });
 }
 
 void Job::TickSoon() {

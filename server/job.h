@@ -5,35 +5,21 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/functional/any_invocable.h"
 #include "server/exchange/peer_links.h"
-#include "server/io/event_loop.h"
-#include "server/local/local_back_end.h"
+#include "server/machinery.h"
 #include "server/protocol/job_protocol.h"
+#include "server/seat.h"
 
 namespace gradkv {
 
-// What a daemon's jobs share. It outlives them.
-struct Machinery {
-  EventLoop& loop;
-  Dialer& dialer;
-  LocalBackEnd& back_end;
-  MemoryBudget& budget;
-  absl::Duration progress_timeout;
-  std::string data_dir;
-};
-
-// One run of a job on this daemon: gives its JobProtocol a clock, threads and a network. On the
-// event loop.
+// One run of a fixed job on this daemon: gives its JobProtocol a clock, threads and a network. On
+// the event loop.
 class Job : public std::enable_shared_from_this<Job> {
  public:
-  using Answer = absl::AnyInvocable<void(v1::Reply) &&>;
-
   // `changed` runs, as an event of its own, when the job is over and when its links have closed.
   Job(const Machinery& machinery, View view, HostId self, std::shared_ptr<Store> store,
       std::function<void()> changed);
@@ -71,7 +57,6 @@ class Job : public std::enable_shared_from_this<Job> {
 
  private:
   void Perform(Actions actions);
-  void StartTask(Actions::Task task);
   void TickSoon();
 
   const Machinery machinery_;

@@ -43,7 +43,7 @@ KeptRun::~KeptRun() {
   });
 }
 
-void KeptRun::Submit(Call call, Job::Answer answer) {
+void KeptRun::Submit(Call call, Answer answer) {
   // A pull must take its turn with the afterlife's pushes.
   const bool contended = afterlife_ && !afterlife_->over() && call.verb == Verb::kPull;
   if (IsLocalRead(*store_, call) && !contended) return std::move(answer)(Read(*store_, call));

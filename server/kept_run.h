@@ -23,7 +23,7 @@ class KeptRun {
   // Lets the calls in flight finish.
   ~KeptRun();
 
-  void Submit(Call call, Job::Answer answer);
+  void Submit(Call call, Answer answer);
 
   // Starts it, if need be. The run's failure if it has one.
   absl::StatusOr<std::shared_ptr<Job>> Afterlife();

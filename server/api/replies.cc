@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "proto/convert.h"
 #include "server/api/on_loop.h"
 
 namespace gradkv {
@@ -13,6 +14,12 @@ constexpr size_t kPartBytes = size_t{1} << 20;
 constexpr int kPartKeys = 1024;
 
 }  // namespace
+
+v1::Reply ReplyWith(const absl::Status& status) {
+  v1::Reply reply;
+  if (!status.ok()) *reply.mutable_error() = ToProto(status);
+  return reply;
+}
 
 void SendInParts(Sender<v1::Reply>& sender, v1::Reply reply) {
   if (reply.data().size() <= kPartBytes && reply.keys_size() <= kPartKeys) {

@@ -11,6 +11,8 @@
 
 namespace gradkv {
 
+v1::Reply ReplyWith(const absl::Status& status);
+
 // Sends the reply, in as many parts as it takes to stay under stock clients' size limit.
 void SendInParts(Sender<v1::Reply>& sender, v1::Reply reply);
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/convert.h"
+#include "server/api/delivery.h"
 #include "server/api/event_gate.h"
 #include "server/api/on_loop.h"
 #include "server/api/replies.h"
@@ -20,12 +20,6 @@ namespace {
 
 constexpr absl::Duration kDefaultJoinTimeout = absl::Seconds(60);
 constexpr size_t kUuidBytes = 16;
-
-v1::Reply ReplyWith(const absl::Status& status) {
-  v1::Reply reply;
-  if (!status.ok()) *reply.mutable_error() = ToProto(status);
-  return reply;
-}
 
 void Put(v1::Segment segment, v1::Reply& reply) { *reply.mutable_segment() = std::move(segment); }
 void Put(v1::SharedEvent event, v1::Reply& reply) { *reply.mutable_event() = std::move(event); }
@@ -52,7 +46,6 @@ class Session : public std::enable_shared_from_this<Session> {
   };
 
   absl::Status Join(const v1::Request& request);
-  void OnJoined(uint64_t id, absl::StatusOr<std::shared_ptr<Job>> job);
   void ManageMemory(const v1::Request& request);
   absl::Status Export(const v1::Request& request);
 
@@ -60,7 +53,6 @@ class Session : public std::enable_shared_from_this<Session> {
   void Continue(const v1::Request& request);
   void Admit(Incoming incoming);
   void Submit(Incoming incoming);
-  void Deliver(uint64_t id, const SessionMemory::Placement& placement, v1::Reply reply);
   void Answer(uint64_t id, v1::Reply reply);
   void Send(uint64_t id, v1::Reply reply);
   void EndIfDone();
@@ -70,13 +62,12 @@ class Session : public std::enable_shared_from_this<Session> {
   SessionMemory memory_;
   // It asks only while a call waits, which keeps this session and its job.
   const std::shared_ptr<EventGate> gate_ =
-      std::make_shared<EventGate>(services_.loop, [this] { return job_->failure(); });
+      std::make_shared<EventGate>(services_.loop, [this] { return seat_->failure(); });
 
   State state_ = State::kNew;
   std::string job_name_;
-  uint64_t join_ticket_ = 0;
-  Rank rank_{-1};
-  std::shared_ptr<Job> job_;
+  Rank rank_{-1};  // An elastic job gives its workers' calls their ranks.
+  std::shared_ptr<Seat> seat_;
 
   std::optional<Incoming> incoming_;
   size_t unanswered_ = 0;
@@ -113,8 +104,13 @@ absl::Status Session::Join(const v1::Request& request) {
   const v1::Join& join = request.join();
   GRADKV_ASSIGN_OR_RETURN(job_name_, TranslateJobName(join.job()));
   GRADKV_ASSIGN_OR_RETURN(const absl::Duration timeout, TranslateTimeout(request));
+  std::optional<v1::Elastic> elastic;
+  if (join.has_elastic()) {
+    GRADKV_ASSIGN_OR_RETURN(elastic, TranslateElastic(join));
+  }
+  const bool is_worker = join.has_rank() || elastic;
   peer::Worker worker;
-  if (join.has_rank()) {
+  if (is_worker) {
     GRADKV_ASSIGN_OR_RETURN(worker, TranslateWorker(join));
   }
   if (!join.ticket().empty()) {
@@ -126,31 +122,27 @@ absl::Status Session::Join(const v1::Request& request) {
     GRADKV_ASSIGN_OR_RETURN(auto lifeline, services_.descriptors.Claim(join.ticket(), cut));
     memory_.Share(std::move(lifeline));
   }
-  if (!join.has_rank()) {
+  if (!is_worker) {
     state_ = State::kReader;
     Send(request.id(), {});
     return absl::OkStatus();
   }
   state_ = State::kJoining;
-  rank_ = Rank{join.rank()};
-  join_ticket_ = services_.daemon.Join(
-      job_name_, std::move(worker), timeout == absl::ZeroDuration() ? kDefaultJoinTimeout : timeout,
-      [self = shared_from_this(), id = request.id()](absl::StatusOr<std::shared_ptr<Job>> job) {
-        self->OnJoined(id, std::move(job));
-      });
+  rank_ = Rank{worker.rank()};
+  const absl::Duration patience = timeout == absl::ZeroDuration() ? kDefaultJoinTimeout : timeout;
+  auto joined = [self = shared_from_this(), id = request.id()](v1::Reply reply) {
+    self->state_ = reply.has_error() ? State::kEnding : State::kWorker;
+    self->Send(id, std::move(reply));
+    self->EndIfDone();
+  };
+  seat_ = elastic ? services_.daemon.JoinElastic(job_name_,
+                                                 {.worker = worker,
+                                                  .elastic = *elastic,
+                                                  .rejoins = join.rejoins(),
+                                                  .timeout = patience},
+                                                 joined)
+                  : services_.daemon.Join(job_name_, worker, patience, joined);
   return absl::OkStatus();
-}
-
-void Session::OnJoined(uint64_t id, absl::StatusOr<std::shared_ptr<Job>> job) {
-  if (job.ok()) {
-    state_ = State::kWorker;
-    job_ = *std::move(job);
-    return Send(id, {});
-  }
-  Send(id, ReplyWith(WithContext(absl::StrCat(rank_, " cannot join job ", Quote(job_name_)),
-                                 job.status())));
-  state_ = State::kEnding;
-  EndIfDone();
 }
 
 void Session::ManageMemory(const v1::Request& request) {
@@ -164,7 +156,7 @@ void Session::ManageMemory(const v1::Request& request) {
 }
 
 absl::Status Session::Export(const v1::Request& request) {
-  if (!job_ || !memory_.shared()) {
+  if (!seat_ || !memory_.shared()) {
     return absl::FailedPreconditionError("device memory needs a Join with a rank and a ticket");
   }
   const bool event = request.has_create_event();
@@ -237,7 +229,8 @@ void Session::Admit(Incoming incoming) {
         const Call& call = incoming.call;
         // If the job went on, this worker's next call would be taken for this round's.
         if (call.verb != Verb::kPull && call.verb != Verb::kInit && !absl::IsCancelled(status)) {
-          self->job_->Fail(WithContext(absl::StrCat(call.Describe(), " by ", call.rank), status));
+          std::shared_ptr(self->seat_)
+              ->OnMissed(WithContext(absl::StrCat(call.Describe(), " by ", call.rank), status));
         }
         self->Answer(incoming.id, Refusal(call, status));
       });
@@ -246,54 +239,25 @@ void Session::Admit(Incoming incoming) {
 void Session::Submit(Incoming incoming) {
   const uint64_t id = incoming.id;
   const bool closing = incoming.call.verb == Verb::kClose;
-  Job::Answer answer = [self = shared_from_this(), id, closing,
-                        placement = std::move(incoming.placement)](v1::Reply reply) {
-    if (!closing) return self->Deliver(id, placement, std::move(reply));
+  gradkv::Answer answer = [self = shared_from_this(), id, closing,
+                           placement = std::move(incoming.placement)](v1::Reply reply) {
+    if (!closing) {
+      return Deliver(self->services_.loop, self->services_.back_end, self->memory_, placement,
+                     std::move(reply),
+                     [self, id](v1::Reply sent) { self->Answer(id, std::move(sent)); });
+    }
     reply.set_id(id);
     self->farewell_ = std::move(reply);
     --self->unanswered_;
     self->EndIfDone();
   };
-  if (job_) {
-    job_->Submit(std::move(incoming.call), std::move(answer));
+  if (const std::shared_ptr<Seat> seat = seat_) {
+    seat->Submit(std::move(incoming.call), std::move(answer));
   } else if (closing) {
     std::move(answer)({});
   } else {
     services_.daemon.Read(job_name_, std::move(incoming.call), std::move(answer));
   }
-}
-
-// Puts the reply's bytes where the client wants them, or where they are cheapest for it to get.
-void Session::Deliver(uint64_t id, const SessionMemory::Placement& placement, v1::Reply reply) {
-  if (placement.result && !reply.has_error() && reply.data().empty()) {
-    reply.set_data(placement.result->Lend());
-  }
-  const absl::Cord data = reply.data();
-  const std::shared_ptr<Session> self = shared_from_this();
-  if (placement.output && !data.empty()) {
-    reply.clear_data();
-    if (placement.output->gpu()) {
-      return CopyToDevice(services_.loop, services_.back_end, data, *placement.output,
-                          [self, id, reply](const absl::Status& status) {
-                            self->Answer(id, status.ok() ? reply : ReplyWith(status));
-                          });
-    }
-    return CopyInParallel(services_.loop, data, *placement.output,
-                          [self, id, reply] { self->Answer(id, reply); });
-  }
-  if (!memory_.shared() || data.size() <= kSmallTensorBytes) return Answer(id, std::move(reply));
-  // If there is no room for a segment, or for its descriptor, the bytes still go inline.
-  absl::StatusOr<Segment> segment = memory_.NewSegment(data.size());
-  if (!segment.ok()) return Answer(id, std::move(reply));
-  const Buffer to = segment->memory;
-  CopyInParallel(services_.loop, data, to,
-                 [self, id, reply = std::move(reply), segment = *std::move(segment)]() mutable {
-                   if (const auto given = self->memory_.HandOver(segment); given.ok()) {
-                     *reply.mutable_segment() = *given;
-                     reply.clear_data();
-                   }
-                   self->Answer(id, std::move(reply));
-                 });
 }
 
 void Session::Answer(uint64_t id, v1::Reply reply) {
@@ -310,10 +274,9 @@ void Session::Send(uint64_t id, v1::Reply reply) {
 void Session::OnGone(std::string_view why, bool process_ended) {
   const State state = std::exchange(state_, State::kEnding);
   incoming_.reset();
-  if (state == State::kJoining) services_.daemon.CancelJoin(job_name_, join_ticket_);
   // A Close that is still behind an event outlasts the stream, but not the process.
-  if (state == State::kWorker || (process_ended && !gate_->empty())) {
-    job_->OnWorkerLost(rank_, why);
+  if (state == State::kJoining || state == State::kWorker || (process_ended && !gate_->empty())) {
+    std::shared_ptr(seat_)->OnLost(why);
     gate_->Cancel();
   }
   EndIfDone();
@@ -321,7 +284,7 @@ void Session::OnGone(std::string_view why, bool process_ended) {
 
 void Session::EndIfDone() {
   if (state_ != State::kEnding || unanswered_ > 0) return;
-  job_.reset();
+  seat_.reset();
   memory_.End();
   if (farewell_) sender_->Send(*std::exchange(farewell_, std::nullopt));
   sender_->Close(absl::OkStatus());

@@ -1,5 +1,7 @@
 #include "server/api/translate.h"
 
+#include <algorithm>
+#include <climits>
 #include <memory>
 
 #include "absl/strings/str_cat.h"
@@ -105,6 +107,16 @@ absl::Status TranslateVerb(const v1::Request& request, Call& call) {
     case v1::Request::kSupplyOrder:
       call.order = request.supply_order();
       return SetVerb(Verb::kSupplyOrder, request.supply_order().name(), call);
+    case v1::Request::kNextStep:
+      call.next_step = request.next_step();
+      return SetVerb(Verb::kNextStep, request.next_step().name(), call);
+    case v1::Request::kCommit:
+      call.verb = Verb::kCommit;
+      call.abandon = request.commit().abandon();
+      return absl::OkStatus();
+    case v1::Request::kSupplyState:
+      call.verb = Verb::kSupplyState;
+      return absl::OkStatus();
     case v1::Request::kListKeys:
       call.verb = Verb::kListKeys;
       return absl::OkStatus();
@@ -181,6 +193,7 @@ bool HasInput(const Call& call) {
       return call.rank == call.root;
     case Verb::kPullRows:
     case Verb::kSupplyOrder:
+    case Verb::kSupplyState:
       return true;
     case Verb::kDelete:
     case Verb::kBarrier:
@@ -225,7 +238,36 @@ absl::StatusOr<std::string> TranslateJobName(std::string_view name) {
   return std::string(name);
 }
 
+absl::StatusOr<v1::Elastic> TranslateElastic(const v1::Join& join) {
+  v1::Elastic elastic = join.elastic();
+  if (join.job().empty()) {
+    return absl::InvalidArgumentError("an elastic job must be named; give job, or GRADKV_JOB");
+  }
+  if (join.keep()) {
+    return absl::InvalidArgumentError("an elastic job cannot be kept; give it a checkpoint");
+  }
+  if (elastic.min_workers() < 0 || elastic.min_workers() > kMaxWorldSize) {
+    return absl::InvalidArgumentError(absl::StrCat("min_workers must be from 1 to ", kMaxWorldSize,
+                                                   ", but is ", elastic.min_workers()));
+  }
+  if (elastic.every() < 0 || (elastic.every() > 0 && elastic.checkpoint().empty())) {
+    return absl::InvalidArgumentError("`every` must be above 0, and needs `checkpoint`");
+  }
+  if (elastic.checkpoint().size() > PATH_MAX) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the checkpoint's path is longer than ", PATH_MAX, " bytes"));
+  }
+  elastic.set_min_workers(std::max(1, elastic.min_workers()));
+  elastic.DiscardUnknownFields();
+  return elastic;
+}
+
 absl::StatusOr<peer::Worker> TranslateWorker(const v1::Join& join) {
+  if (join.local_rank() < 0) return absl::InvalidArgumentError("the local rank is negative");
+  peer::Worker worker;
+  if (join.has_local_rank()) worker.set_local_rank(join.local_rank());
+  worker.set_inline_data(join.ticket().empty());
+  if (join.has_elastic()) return worker;
   if (join.world_size() < 1 || join.world_size() > kMaxWorldSize) {
     return absl::InvalidArgumentError(absl::StrCat("the world size must be from 1 to ",
                                                    kMaxWorldSize, ", but is ", join.world_size()));
@@ -234,13 +276,9 @@ absl::StatusOr<peer::Worker> TranslateWorker(const v1::Join& join) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the rank must be from 0 to ", join.world_size() - 1, ", but is ", join.rank()));
   }
-  if (join.local_rank() < 0) return absl::InvalidArgumentError("the local rank is negative");
-  peer::Worker worker;
   worker.set_rank(join.rank());
   worker.set_world_size(join.world_size());
-  if (join.has_local_rank()) worker.set_local_rank(join.local_rank());
   worker.set_keep(join.keep());
-  worker.set_inline_data(join.ticket().empty());
   return worker;
 }
 

@@ -25,6 +25,7 @@ size_t InputAlignment(const Call& call);
 bool HasStandingRoom(const Call& call);
 
 absl::StatusOr<std::string> TranslateJobName(std::string_view name);
+absl::StatusOr<v1::Elastic> TranslateElastic(const v1::Join& join);
 absl::StatusOr<peer::Worker> TranslateWorker(const v1::Join& join);           // It has a rank.
 absl::StatusOr<absl::Duration> TranslateTimeout(const v1::Request& request);  // 0 if not given.
 

@@ -19,7 +19,7 @@ namespace json = google::protobuf::json;
 using google::protobuf::Value;
 using v1::checkpoint::Manifest;
 
-constexpr uint32_t kFormat = 1;
+constexpr uint32_t kFormat = 2;
 constexpr size_t kMaxManifestBytes = size_t{1} << 30;
 
 std::string Hexadecimal(absl::crc32c_t crc) {
@@ -90,7 +90,8 @@ std::string ChecksumOf(const absl::Cord& contents) {
 }
 
 absl::StatusOr<std::string> PrintManifest(Manifest manifest) {
-  manifest.set_format(kFormat);
+  // Format 2 only adds what an elastic job saves, so other checkpoints open in older versions too.
+  manifest.set_format(manifest.steps().empty() ? 1 : kFormat);
   manifest.clear_crc32c();
   GRADKV_ASSIGN_OR_RETURN(const std::string text, Print(manifest));
   Value value;
@@ -126,7 +127,7 @@ absl::StatusOr<Manifest> ParseManifest(const Folder& folder, std::string_view te
   members.erase("crc32c");
   if (stated != JsonChecksum::Of(value)) return damaged("its checksum does not match");
   Manifest manifest;
-  if (!json::JsonStringToMessage(text, &manifest).ok() || manifest.format() != kFormat) {
+  if (!json::JsonStringToMessage(text, &manifest).ok() || manifest.format() == 0) {
     return damaged("its fields are not those of its format");
   }
   return manifest;

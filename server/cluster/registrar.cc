@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "server/protocol/elastic/succession.h"
 #include "server/protocol/wording.h"
 
 namespace gradkv {
@@ -71,7 +72,7 @@ void Registrar::GiveUpDrop(const std::string& job, uint64_t serial) {
   const auto drop = entry->second.drops.extract(serial);
   if (drop.empty()) return;
   absl::Status why = reachable_;
-  why.Update(IsRunning(RecordOf(job))
+  why.Update(IsRunning(RecordOf(job)) || RecordOf(job).has_elastic()
                  ? absl::FailedPreconditionError("it still has workers; stop them first")
                  : absl::UnavailableError("a daemon that holds it has not answered"));
   ReconcileSoon(job);
@@ -79,7 +80,7 @@ void Registrar::GiveUpDrop(const std::string& job, uint64_t serial) {
 }
 
 void Registrar::FinishDrops(Entry& entry, const peer::JobRecord& record) {
-  if (!record.holders().empty()) {
+  if (!record.holders().empty() || record.has_elastic()) {
     for (auto& [serial, drop] : entry.drops) drop.found = true;
     return;
   }
@@ -100,19 +101,20 @@ void Registrar::Stop(const absl::Status& why) {
 
 void Registrar::OnState(absl::StatusOr<peer::ClusterState> state) {
   if (state.status().message() != reachable_.message()) {
-    spdlog::info("{}", state.ok() ? "in touch with the coordinator" : state.status().message());
+    spdlog::info("{}", state.ok() ? "in touch with " + keeper_ : state.status().message());
   }
   reachable_ = state.status();
   daemons_.clear();
   records_.clear();
-  if (!state.ok()) return;
+  if (!state.ok()) return observer_.on_change();
   daemons_.assign(state->daemons().begin(), state->daemons().end());
   for (peer::JobRecord& record : *state->mutable_jobs()) {
-    observer_(record);
+    observer_.on_record(record);
     ReconcileSoon(record.name());
     const std::string name = record.name();
     records_[name] = std::move(record);
   }
+  observer_.on_change();
   for (const auto& [job, entry] : entries_) ReconcileSoon(job);
 }
 
@@ -134,7 +136,9 @@ void Registrar::Reconcile(const std::string& job) {
                           .drop = !entry.drops.empty(),
                           .chunk_bytes = chunk_bytes_};
 
-  Amendment amendment = Amend(record, daemons_, standing, absl::Now());
+  peer::JobRecord elastic = observer_.amend_elastic(record);
+  if (standing.drop) DropIfUnused(elastic, ById(daemons_));
+  Amendment amendment = Amend(elastic, daemons_, standing, absl::Now());
   for (const auto& [session, why] : amendment.refused) Refuse(job, session, why);
   if (entry.waiters.empty() && entry.holding.empty() && entry.drops.empty()) entries_.erase(job);
   if (amendment.record.SerializeAsString() == record.SerializeAsString()) {
@@ -162,6 +166,10 @@ std::optional<v1::DaemonInfo> Registrar::FindHolder(const std::string& job) cons
     if (live == daemons_.end() || holder.incarnation() <= latest) continue;
     latest = holder.incarnation();
     found = *live;
+  }
+  if (IsMember(record.elastic(), self_.id())) return std::nullopt;
+  for (const v1::DaemonInfo& daemon : daemons_) {
+    if (IsMember(record.elastic(), daemon.id())) return daemon;
   }
   return found;
 }

@@ -25,8 +25,16 @@ class Registrar {
  public:
   using Done = absl::AnyInvocable<void(const absl::Status&) &&>;
 
-  // Sees every record before it is amended, and must start a run that is this daemon's to start.
-  using Observer = std::function<void(const peer::JobRecord&)>;
+  struct Observer {
+    // Sees every record before it is amended, and must start a run that is this daemon's to start.
+    std::function<void(const peer::JobRecord&)> on_record;
+
+    // Runs when the accessors below may give something new, and before any record is amended.
+    std::function<void()> on_change;
+
+    // The record, with its elastic part as this daemon wants it.
+    std::function<peer::JobRecord(const peer::JobRecord&)> amend_elastic;
+  };
 
   Registrar(EventLoop& loop, Membership& membership, v1::DaemonInfo self, size_t chunk_bytes,
             Observer observer);
@@ -40,6 +48,8 @@ class Registrar {
   // `done` runs when no daemon holds the job any more, or with the reason why one still does.
   void Drop(const std::string& job, Done done);
 
+  void ReconcileSoon(const std::string& job);
+
   // Fails all that waits, and leaves the cluster.
   void Stop(const absl::Status& why);
 
@@ -48,6 +58,11 @@ class Registrar {
 
   // The cluster's daemons, and the jobs that are forming.
   void Describe(v1::StatusReply& reply) const;
+
+  const absl::Status& reachable() const { return reachable_; }
+  const std::vector<v1::DaemonInfo>& daemons() const { return daemons_; }
+  const std::map<std::string, peer::JobRecord>& records() const { return records_; }
+  peer::JobRecord RecordOf(const std::string& job) const;
 
  private:
   struct Waiter {
@@ -69,12 +84,10 @@ class Registrar {
   };
 
   void OnState(absl::StatusOr<peer::ClusterState> state);
-  void ReconcileSoon(const std::string& job);
   void Reconcile(const std::string& job);
   void Refuse(const std::string& job, uint64_t session, const absl::Status& why);
   void FinishDrops(Entry& entry, const peer::JobRecord& record);
   void GiveUpDrop(const std::string& job, uint64_t serial);
-  peer::JobRecord RecordOf(const std::string& job) const;
   std::string WhyWaiting(const std::string& job) const;
 
   EventLoop& loop_;
@@ -83,7 +96,8 @@ class Registrar {
   const size_t chunk_bytes_;
   const Observer observer_;
 
-  absl::Status reachable_ = absl::UnavailableError("the coordinator has not answered yet");
+  const std::string keeper_ = membership_.durable() ? "etcd" : "the coordinator";
+  absl::Status reachable_ = absl::UnavailableError(keeper_ + " has not answered yet");
   std::vector<v1::DaemonInfo> daemons_;
   std::map<std::string, peer::JobRecord> records_;
 

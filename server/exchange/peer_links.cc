@@ -19,6 +19,8 @@ constexpr size_t kMostUrgentBytes = size_t{16} << 10;
 bool IsBulk(const peer::Message& message) {
   if (message.priority() > 0 && message.data().size() <= kMostUrgentBytes && IsHead(message))
     return false;
+  if (message.has_opening() || message.has_handover())
+    return message.ByteSizeLong() > kMostUrgentBytes;
   return message.has_partial() || message.has_total() || message.has_piece() ||
          message.has_parcel() || message.has_global_batch();
 }

@@ -150,7 +150,9 @@ class ServerStream final : public GrpcStream<grpc::ServerBidiReactor<In, Out>, I
       if (!keep) return;
       watching_ = this->writing();
       if (!watching_) return;
-      SteadyNow() < write_deadline_ ? WatchWrite() : this->Abandon(absl::OkStatus());
+      if (SteadyNow() < write_deadline_) return WatchWrite();
+      this->Abandon(
+          absl::DeadlineExceededError("a reply was left unread for the liveness timeout"));
     });
   }
 

@@ -33,7 +33,7 @@ template <typename Message>
 struct Receiver {
   absl::AnyInvocable<void(Message)> on_message;
 
-  // A caller gets the stream's status. For the daemon that was called the status is always OK, and
+  // A caller gets the stream's status. For the daemon that was called the status says nothing, and
   // the stream must still be closed.
   absl::AnyInvocable<void(const absl::Status&)> on_end;
 };

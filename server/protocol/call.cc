@@ -14,10 +14,11 @@ namespace gradkv {
 
 std::string_view Name(Verb verb) {
   static constexpr auto kNames = std::to_array<std::string_view>(
-      {"init",       "push",      "push_pull",   "push_rows",     "delete_rows", "delete",
-       "all_reduce", "barrier",   "broadcast",   "gather",        "save",        "load",
-       "pull",       "pull_rows", "export_rows", "set_optimizer", "keys",        "snapshot",
-       "batches",    "order",     "leave",       "close"});
+      {"init",          "push",       "push_pull",    "push_rows", "delete_rows",
+       "delete",        "all_reduce", "barrier",      "broadcast", "gather",
+       "save",          "load",       "pull",         "pull_rows", "export_rows",
+       "set_optimizer", "keys",       "snapshot",     "batches",   "order",
+       "next_step",     "commit",     "supply_state", "leave",     "close"});
   return kNames[static_cast<size_t>(verb)];
 }
 
@@ -26,6 +27,7 @@ peer::Header::Space Call::space() const {
   if (verb <= Verb::kGather) return peer::Header::SPACE_COLLECTIVE;
   if (is_checkpoint()) return peer::Header::SPACE_CHECKPOINT;
   if (verb <= Verb::kSetOptimizer) return peer::Header::SPACE_KEY;
+  if (is_about_steps()) return peer::Header::SPACE_STEP;
   return is_about_batches() ? peer::Header::SPACE_BATCHES : peer::Header::SPACE_JOB;
 }
 
@@ -34,7 +36,7 @@ std::string Call::Describe() const {
   if (is_checkpoint()) return absl::StrCat(text, " of ", Quote(checkpoint.folder()));
   if (table) text += "_table";
   if (!name.empty()) absl::StrAppend(&text, " of ", Quote(name));
-  if (round) absl::StrAppend(&text, ", round ", round->round);
+  if (round) absl::StrAppend(&text, is_about_steps() ? ", step " : ", round ", round->round);
   return text;
 }
 

@@ -41,6 +41,9 @@ enum class Verb : uint8_t {
   kSnapshot,
   kGetBatch,
   kSupplyOrder,
+  kNextStep,
+  kCommit,
+  kSupplyState,
   kLeave,
   kClose,
 };
@@ -55,6 +58,8 @@ struct Call {
   bool by_reader() const { return Number(rank) < 0; }
   bool changes_state() const { return is_round() || verb == Verb::kSetOptimizer; }
   bool is_about_batches() const { return verb == Verb::kGetBatch || verb == Verb::kSupplyOrder; }
+  bool is_about_steps() const { return verb >= Verb::kNextStep && verb <= Verb::kSupplyState; }
+  bool runs_alone() const { return is_checkpoint() || (verb == Verb::kCommit && !abandon); }
   peer::Header::Space space() const;
 
   KeyDefinition definition() const { return {tensor, rule, table}; }  // For an init.
@@ -83,6 +88,8 @@ struct Call {
   v1::SupplyOrder order;
   v1::Snapshot snapshot;
   v1::Save checkpoint;  // For a load, only the folder.
+  v1::NextStep next_step;
+  bool abandon = false;  // For a commit.
   absl::Duration timeout;
 
   // A reader's, without its bytes, for a daemon that has to pass it on.

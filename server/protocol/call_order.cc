@@ -15,8 +15,8 @@ void CallOrder::Admit(Caller& caller) {
     CallPtr& call = caller.held.front();
     // A snapshot may be waiting for rounds that come after the save.
     const bool awaited = !call->is_departure() && call->verb != Verb::kSnapshot;
-    if (call->is_checkpoint() && !caller.begun.empty()) return;
-    caller.alone = call->is_checkpoint();
+    if (call->runs_alone() && !caller.begun.empty()) return;
+    caller.alone = call->runs_alone();
     if (awaited) caller.begun.insert(call->id);
     ready_.push_back(std::move(call));
     caller.held.pop_front();

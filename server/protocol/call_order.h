@@ -14,7 +14,7 @@
 namespace gradkv {
 
 // Says when each call may begin. A caller's calls begin at once and overlap, but for two cases:
-// a save or load runs alone, and those on one key that has homes run one after another.
+// a save, load or commit runs alone, and those on one key that has homes run one after another.
 class CallOrder {
  public:
   void Add(CallPtr call);
@@ -30,7 +30,7 @@ class CallOrder {
  private:
   struct Caller {
     absl::flat_hash_set<uint64_t> begun;
-    bool alone = false;  // A save or load has begun.
+    bool alone = false;  // Such a call has begun.
     std::deque<CallPtr> held;
     absl::flat_hash_map<std::string, std::deque<CallPtr>> turns;  // The first has the key.
   };

@@ -31,6 +31,9 @@ class Collectives {
   void Contribute(const CallPtr& call);
   void OnLocalRankLeft();
 
+  // Between two steps of an elastic job, since a host may have had no part in the first.
+  void RestartRounds() { lines_.clear(); }
+
   // The round that this host is in or will begin next, and whether a local rank has come to it.
   RoundId CurrentRound(peer::Header::Space space, const std::string& name) const;
   bool HasArrived(const RoundId& id, Rank rank) const;
@@ -57,7 +60,7 @@ class Collectives {
   Gathers& gathers_;
   RoundMemory& memory_;
   Checkpoints& checkpoints_;
-  std::map<RoundId, Line> lines_;  // Never erased: exchanges in flight refer to them.
+  std::map<RoundId, Line> lines_;  // Exchanges in flight refer to them.
   uint64_t completed_ = 0;
 };
 

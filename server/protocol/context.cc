@@ -14,11 +14,18 @@ Context::Context(View view, HostId self, MemoryBudget& budget)
       departures_(view_),
       calls_(actions_.answers, order_) {}
 
+void Context::FinishStep() {
+  ++step_;
+  departures_.Reset();
+}
+
 peer::Message Context::NewMessage(const RoundId& id) const {
   peer::Message message;
   peer::Header& header = *message.mutable_header();
   header.set_incarnation(view_.proto().incarnation());
   header.set_view(view_.proto().number());
+  header.set_step(step_);
+  if (step_ == view_.proto().step()) header.set_attempt(view_.proto().attempt());
   header.set_space(id.space);
   header.set_name(id.name);
   header.set_generation(id.generation);

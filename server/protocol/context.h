@@ -22,7 +22,7 @@
 
 namespace gradkv {
 
-// What the parts of one daemon's JobProtocol share, and their only way to act. Nothing here calls
+// What the parts of one daemon's protocol share, and their only way to act. Nothing here calls
 // back before it returns.
 class Context {
  public:
@@ -42,7 +42,12 @@ class Context {
   Departures& departures() { return departures_; }
   const Departures& departures() const { return departures_; }
   PendingCalls& calls() { return calls_; }
+  const PendingCalls& calls() const { return calls_; }
   CallOrder& order() { return order_; }
+
+  // In an elastic job: how many steps this host has applied.
+  uint64_t step() const { return step_; }
+  void FinishStep();
 
   // With its whole header.
   peer::Message NewMessage(const RoundId& id = {}) const;
@@ -73,7 +78,7 @@ class Context {
   void FailOnMalformed(HostId from, std::string_view what);
   const absl::Status& failure() const { return failure_; }
 
-  // For JobProtocol alone.
+  // For the protocol that owns this, and none of its parts.
   std::optional<peer::Message> TakeOwnMessage();
   void FinishTask(uint64_t id);
   bool has_tasks() const { return !tasks_.empty(); }
@@ -84,6 +89,7 @@ class Context {
   const HostId self_;
   MemoryBudget& budget_;
   Departures departures_;
+  uint64_t step_ = view_.proto().step();
   Actions actions_;
   CallOrder order_;
   PendingCalls calls_;

@@ -4,12 +4,20 @@
 
 namespace gradkv {
 
-Departures::Departures(const View& view)
-    : view_(view),
-      left_(view.world_size()),
-      closed_(view.world_size()),
-      active_hosts_(view.worker_hosts().size()) {
-  for (const HostId host : view.hosts()) present_on_.push_back(view.RanksOn(host).size());
+Departures::Departures(const View& view) : view_(view), closed_(view.world_size()) { Reset(); }
+
+void Departures::Reset() {
+  left_.assign(view_.world_size(), false);
+  active_hosts_ = view_.worker_hosts().size();
+  present_on_.clear();
+  for (const HostId host : view_.hosts()) present_on_.push_back(view_.RanksOn(host).size());
+  for (int number = 0; view_.elastic() && number < view_.world_size(); ++number) {
+    if (!view_.worker(Rank{number}).stepping()) MarkLeft(Rank{number});
+  }
+}
+
+bool Departures::gone(Rank rank) const {
+  return view_.elastic() ? view_.worker(rank).vacant() : left(rank) || closed(rank);
 }
 
 void Departures::MarkLeft(Rank rank) {
@@ -25,7 +33,8 @@ void Departures::MarkClosed(Rank rank) {
   if (!left(rank)) deserted_hosts_.insert(view_.HostOf(rank));
 }
 
-std::optional<Rank> Departures::LowestPresent() const {
+std::optional<Rank> Departures::Supplier() const {
+  if (view_.elastic()) return Rank{0};
   const auto first = std::find(left_.begin(), left_.end(), false);
   if (first == left_.end()) return std::nullopt;
   return static_cast<Rank>(first - left_.begin());

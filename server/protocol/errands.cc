@@ -20,6 +20,11 @@ Letter Letter::Of(const Fields& fields) {
   return letter;
 }
 
+absl::StatusOr<Letter> Letter::Unless(const absl::Status& error) {
+  if (error.ok()) return Letter();
+  return error;
+}
+
 absl::StatusOr<Fields> Letter::ToFields() const {
   Fields fields;
   size_t offset = 0;

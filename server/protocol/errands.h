@@ -19,6 +19,7 @@ namespace gradkv {
 // An errand or its result, with data of any size.
 struct Letter {
   static Letter Of(const Fields& fields);
+  static absl::StatusOr<Letter> Unless(const absl::Status& error);  // An empty one.
   absl::StatusOr<Fields> ToFields() const;
 
   peer::Errand& errand() { return *parcel.mutable_errand(); }

@@ -13,6 +13,12 @@ constexpr double kNormEpsilon = 1e-6;  // As in torch's clip_grad_norm_.
 
 }  // namespace
 
+Groups::Verdict Groups::Judge(const Group& group, double squares) {
+  const double norm = std::sqrt(squares);
+  const double clip = group.max_norm ? *group.max_norm / (norm + kNormEpsilon) : 1;
+  return {norm, group.skip_nonfinite && !std::isfinite(norm), clip > 1 ? 1 : clip};
+}
+
 void Groups::Stage(const std::string& name, const StoredKey& key, double sum_of_squares,
                    Resume resume) {
   const Group group = *key.rule().group;
@@ -24,9 +30,7 @@ void Groups::Stage(const std::string& name, const StoredKey& key, double sum_of_
   auto members = std::move(staged_.extract(entry).mapped());
   double squares = 0;
   for (const auto& [member, staged] : members) squares += staged.sum_of_squares;
-  const double norm = std::sqrt(squares);
-  const double clip = group.max_norm ? *group.max_norm / (norm + kNormEpsilon) : 1;
-  const Verdict verdict{norm, group.skip_nonfinite && !std::isfinite(norm), clip > 1 ? 1 : clip};
+  const Verdict verdict = Judge(group, squares);
   for (auto& [member, staged] : members) std::move(staged.resume)(verdict);
 }
 

@@ -21,6 +21,9 @@ class Groups {
   };
   using Resume = absl::AnyInvocable<void(const Verdict&) &&>;
 
+  // `squares` is of all the group's gradients, each after its key's grad_scale.
+  static Verdict Judge(const Group& group, double squares);
+
   // `resume` runs when the group's last key is staged, perhaps before this returns.
   void Stage(const std::string& name, const StoredKey& key, double sum_of_squares, Resume resume);
 

@@ -13,21 +13,10 @@ namespace gradkv {
 
 JobProtocol::JobProtocol(View view, HostId self, Store& store, MemoryBudget& budget,
                          absl::Duration progress_timeout, std::string data_dir)
-    : store_(store),
-      progress_timeout_(progress_timeout),
-      context_(std::move(view), self, budget),
-      keys_(context_, store, memory_, sums_, exchanges_, groups_, std::move(data_dir)),
-      watchdog_(
-          context_, [this](const RoundId& id, Rank rank) { return IsAbsent(id, rank); },
-          progress_timeout) {}
+    : core_(std::move(view), self, store, budget, progress_timeout, std::move(data_dir)) {}
 
 Actions JobProtocol::OnCall(Call call, absl::Time now) {
-  if (call.timeout == absl::ZeroDuration()) call.timeout = progress_timeout_;
-  const auto pending = std::make_shared<Call>(std::move(call));
-  if (context_.calls().Add(pending) && failure().ok()) {
-    watchdog_.Note(*pending, now);
-    context_.order().Add(pending);
-  }
+  core_.Admit(std::make_shared<Call>(std::move(call)), now);
   return Settle(now);
 }
 
@@ -37,10 +26,13 @@ void JobProtocol::Begin(const CallPtr& call, absl::Time now) {
   }
   call->deadline = now + call->timeout;
   Dispatch(call);
-  if (call->round) watchdog_.OnWaiting(*call);
+  if (call->round) core_.watchdog.OnWaiting(*call);
 }
 
 absl::Status JobProtocol::CheckAllowed(const Call& call) const {
+  if (call.is_about_steps()) {
+    return absl::FailedPreconditionError("only an elastic job has steps; connect with elastic");
+  }
   if (!call.changes_state() && !call.is_about_batches()) return absl::OkStatus();
   if (call.by_reader()) return view().proto().keep() ? absl::OkStatus() : OnlyAsynchronous();
   const bool departing = std::ranges::any_of(departing_, [&call](const CallPtr& other) {
@@ -53,12 +45,6 @@ absl::Status JobProtocol::CheckAllowed(const Call& call) const {
 
 void JobProtocol::Dispatch(const CallPtr& call) {
   switch (call->verb) {
-    case Verb::kInit:
-      return keys_.creation().Init(call);
-    case Verb::kSnapshot:
-      return keys_.snapshots().Begin(call);
-    case Verb::kListKeys:
-      return context_.calls().Answer(*call, Read(store_, *call));
     case Verb::kGetBatch:
       return feed_.Get(call);
     case Verb::kSupplyOrder:
@@ -71,8 +57,7 @@ void JobProtocol::Dispatch(const CallPtr& call) {
       }
       return departing_.push_back(call);
     default:
-      return call->space() == peer::Header::SPACE_KEY ? keys_.OnCall(call)
-                                                      : collectives_.Contribute(call);
+      return core_.Dispatch(call);
   }
 }
 
@@ -90,27 +75,6 @@ Actions JobProtocol::OnMessage(HostId from, peer::Message message, absl::Time no
 void JobProtocol::Receive(HostId from, peer::Message message, absl::Time now) {
   if (finished_ || !failure().ok()) return;
   switch (message.body_case()) {
-    case peer::Message::kPartial:
-      return sums_.OnPartial(from, message);
-    case peer::Message::kTotal:
-      return exchanges_.OnTotal(from, message);
-    case peer::Message::kPiece:
-      return gathers_.OnPiece(from, std::move(message));
-    case peer::Message::kParcel:
-      return keys_.OnParcel(from, std::move(message), now);
-    case peer::Message::kProposal:
-      return keys_.creation().OnProposal(from, message);
-    case peer::Message::kVote:
-      return keys_.creation().OnVote(from, message);
-    case peer::Message::kDecision:
-      return keys_.creation().OnDecision(from, message);
-    case peer::Message::kForget:
-      sums_.Forget(RoundId::Of(message.header()));
-      return memory_.Release(RoundId::Of(message.header()));
-    case peer::Message::kInquiry:
-      return watchdog_.OnInquiry(from, message, now);
-    case peer::Message::kAbsentees:
-      return watchdog_.OnAbsentees(from, message, now);
     case peer::Message::kDeparture:
       return OnDeparture(from, message.departure());
     case peer::Message::kFinished:
@@ -123,14 +87,13 @@ void JobProtocol::Receive(HostId from, peer::Message message, absl::Time now) {
       return dealer_.OnPaceReport(from, message);
     case peer::Message::kGlobalBatch:
       return feed_.OnGlobalBatch(from, std::move(message));
-    case peer::Message::BODY_NOT_SET:
-      return context_.FailOnMalformed(from, "message");
+    default:
+      return core_.Receive(from, std::move(message), now);
   }
 }
 
 Actions JobProtocol::OnTaskDone(uint64_t task, const absl::Status& status, absl::Time now) {
-  if (!status.ok()) context_.Fail(WithContext(view().Describe(context_.self()), status));
-  context_.FinishTask(task);
+  core_.OnTaskDone(task, status);
   return Settle(now);
 }
 
@@ -138,26 +101,10 @@ Actions JobProtocol::OnTick(absl::Time now) {
   if (!failure().ok()) return {};
   for (const CallPtr& call :
        context_.calls().Select([now](const Call& call) { return call.deadline <= now; })) {
-    OnOverdue(*call);
+    BatchFeed::AwaitsOrder(*call) ? feed_.GiveUp(*call) : core_.OnOverdue(*call);
   }
   keys_.staleness().OnTick(now);
   return Settle(now);
-}
-
-void JobProtocol::OnOverdue(Call& call) {
-  if (call.round) {
-    const absl::StatusOr<RoundId> awaited = keys_.Awaited(*call.round);
-    if (!awaited.ok()) return context_.Fail(WithContext(call.Describe(), awaited.status()));
-    watchdog_.OnOverdue(call, *awaited);
-  } else if (call.verb == Verb::kInit) {
-    keys_.creation().GiveUp(call);
-  } else if (call.verb == Verb::kSnapshot) {
-    keys_.snapshots().GiveUp(call);
-  } else if (BatchFeed::AwaitsOrder(call)) {
-    feed_.GiveUp(call);
-  } else {
-    call.deadline = absl::InfiniteFuture();  // It waits for daemons, or for calls with deadlines.
-  }
 }
 
 Actions JobProtocol::OnWorkerLost(Rank rank, std::string_view why, absl::Time now) {
@@ -212,36 +159,19 @@ Actions JobProtocol::Settle(absl::Time now) {
 }
 
 void JobProtocol::RefuseAfterFailure(Call& call) {
-  if (call.by_reader() && IsLocalRead(store_, call)) {
-    return context_.calls().Answer(call, Read(store_, call));
+  if (call.by_reader() && IsLocalRead(core_.store, call)) {
+    return context_.calls().Answer(call, Read(core_.store, call));
   }
-  const auto key = store_.find(call.name);
-  const bool has_rounds = call.space() != peer::Header::SPACE_KEY || key == store_.end() ||
+  const auto key = core_.store.find(call.name);
+  const bool has_rounds = call.space() != peer::Header::SPACE_KEY || key == core_.store.end() ||
                           key->second->rule().mode == Mode::kSync;
-  if (!call.round && has_rounds) call.round = CurrentRound(call.space(), call.name);
+  if (!call.round && has_rounds) call.round = core_.CurrentRound(call.space(), call.name);
   if (!absl::StartsWith(failure().message(), call.Describe() + ":")) {
     return context_.calls().Refuse(call, WithContext("the job has ended", failure()));
   }
   v1::Reply reply;
   *reply.mutable_error() = ToProto(failure());
   context_.calls().Answer(call, std::move(reply));
-}
-
-std::optional<RoundId> JobProtocol::CurrentRound(peer::Header::Space space,
-                                                 const std::string& name) const {
-  if (space == peer::Header::SPACE_KEY) return keys_.rounds().CurrentRound(name);
-  if (space == peer::Header::SPACE_COLLECTIVE || space == peer::Header::SPACE_CHECKPOINT) {
-    return collectives_.CurrentRound(space, name);
-  }
-  return std::nullopt;
-}
-
-bool JobProtocol::IsAbsent(const RoundId& id, Rank rank) const {
-  const std::optional<RoundId> current = CurrentRound(id.space, id.name);
-  if (!current || current->generation != id.generation) return false;
-  if (current->round != id.round) return current->round < id.round;
-  return id.space == peer::Header::SPACE_KEY ? !keys_.rounds().HasArrived(id.name, rank)
-                                             : !collectives_.HasArrived(id, rank);
 }
 
 // A rank departs only after its calls are answered. So no round that is still open anywhere lacks
@@ -279,15 +209,15 @@ void JobProtocol::OnDeparture(HostId from, const peer::Departure& departure) {
   key_rounds_elsewhere_ = std::max(key_rounds_elsewhere_, departure.key_rounds());
   if (departure.left() && !departures.left(rank)) {
     departures.MarkLeft(rank);
-    if (departures.PresentOn(from) == 0) sums_.OnHostInactive();
+    if (departures.PresentOn(from) == 0) core_.sums.OnHostInactive();
     if (from == context_.self()) {
       keys_.rounds().OnLocalRankLeft();
-      collectives_.OnLocalRankLeft();
+      core_.collectives.OnLocalRankLeft();
     }
   }
   if (departure.closed()) {
     departures.MarkClosed(rank);
-    if (!departure.left()) watchdog_.OnDeserted(from);
+    if (!departure.left()) core_.watchdog.OnDeserted(from);
   }
   keys_.creation().OnDeparture();
   keys_.staleness().OnDeparture();

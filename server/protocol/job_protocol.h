@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -15,15 +14,8 @@
 #include "server/protocol/actions.h"
 #include "server/protocol/batch_feed.h"
 #include "server/protocol/call.h"
-#include "server/protocol/chunk_sums.h"
-#include "server/protocol/collectives.h"
-#include "server/protocol/context.h"
 #include "server/protocol/dealer.h"
-#include "server/protocol/exchanges.h"
-#include "server/protocol/gathers.h"
-#include "server/protocol/keys.h"
-#include "server/protocol/round_memory.h"
-#include "server/protocol/watchdog.h"
+#include "server/protocol/protocol_core.h"
 
 namespace gradkv {
 
@@ -64,20 +56,16 @@ class JobProtocol {
   const View& view() const { return context_.view(); }
   bool HasClosed(Rank rank) const { return context_.departures().closed(rank); }
   uint64_t completed_rounds() const {
-    return keys_.rounds().completed() + collectives_.completed();
+    return keys_.rounds().completed() + core_.collectives.completed();
   }
 
  private:
   void Begin(const CallPtr& call, absl::Time now);
   absl::Status CheckAllowed(const Call& call) const;
   void Dispatch(const CallPtr& call);
-  void OnOverdue(Call& call);
   void Receive(HostId from, peer::Message message, absl::Time now);
   Actions Settle(absl::Time now);
   void RefuseAfterFailure(Call& call);
-
-  std::optional<RoundId> CurrentRound(peer::Header::Space space, const std::string& name) const;
-  bool IsAbsent(const RoundId& id, Rank rank) const;
 
   bool DepartFlushedRanks();
   void Depart(Rank rank, bool left, bool closed);
@@ -85,17 +73,9 @@ class JobProtocol {
   bool ending() const;
   bool ReportFinished();
 
-  Store& store_;
-  const absl::Duration progress_timeout_;
-  Context context_;
-  RoundMemory memory_{context_};
-  ChunkSums sums_{context_, memory_};
-  Groups groups_;
-  Exchanges exchanges_{context_, memory_.residuals(), groups_};
-  Keys keys_;
-  Gathers gathers_{context_};
-  Collectives collectives_{context_, exchanges_, gathers_, memory_, keys_.checkpoints()};
-  Watchdog watchdog_;
+  ProtocolCore core_;
+  Context& context_ = core_.context;
+  Keys& keys_ = core_.keys;
   Dealer dealer_{context_};
   BatchFeed feed_{context_, dealer_};
 

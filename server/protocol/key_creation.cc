@@ -47,13 +47,14 @@ KeyCreation::KeyCreation(Context& context, const Store& store, Exchanges& exchan
       memory_(memory),
       rounds_(rounds),
       directory_(directory) {
-  for (const auto& [name, key] : store) {
-    last_generation_ = std::max(last_generation_, key->generation());
-  }
+  for (const auto& [name, key] : store) NoteGeneration(key->generation());
 }
 
 void KeyCreation::Init(const CallPtr& call) {
-  if (store_.contains(call->name)) return Check(*call);
+  if (const auto found = store_.find(call->name); found != store_.end()) {
+    return found->second->custody().confirmed() ? Check(*call)
+                                                : waiting_[call->name].push_back(call);
+  }
   if (const auto found = owed_.find(call->name); found != owed_.end()) {
     const auto owed = std::ranges::find_if(found->second, [&call](const OwedRefusal& owed) {
       return owed.rank == call->rank && owed.definition == call->definition();
@@ -79,7 +80,7 @@ void KeyCreation::Check(Call& call) {
 
 void KeyCreation::Advance(const std::string& name) {
   const auto found = waiting_.find(name);
-  const std::optional<Rank> supplier = context_.departures().LowestPresent();
+  const std::optional<Rank> supplier = context_.departures().Supplier();
   std::erase_if(found->second, [&](const CallPtr& call) {
     if (call->by_reader() && frozen_) {
       context_.calls().Refuse(*call, StillLoading());
@@ -109,7 +110,7 @@ void KeyCreation::OnDeparture() {
 }
 
 void KeyCreation::GiveUp(Call& call) {
-  const Rank supplier = context_.departures().LowestPresent().value_or(call.rank);
+  const Rank supplier = context_.departures().Supplier().value_or(call.rank);
   if (call.by_reader() || call.rank == supplier) {
     call.deadline = absl::InfiniteFuture();  // It waits only for daemons.
     return;
@@ -129,8 +130,12 @@ uint64_t KeyCreation::NewGeneration() {
   return last_generation_ = (last_generation_ / hosts + 1) * hosts + Number(context_.self());
 }
 
-absl::Status KeyCreation::Freeze(uint64_t generation) {
+void KeyCreation::NoteGeneration(uint64_t generation) {
   last_generation_ = std::max(last_generation_, generation);
+}
+
+absl::Status KeyCreation::Freeze(uint64_t generation) {
+  NoteGeneration(generation);
   frozen_ = true;
   for (const auto& [id, offer] : offers_) {
     if (!offer.by_reader) continue;
@@ -154,7 +159,7 @@ void KeyCreation::OnProposal(HostId from, const peer::Message& message) {
   absl::StatusOr<KeyDefinition> definition = KeyDefinition::Parse(message.proposal());
   if (!definition.ok()) return context_.FailOnMalformed(from, "proposal");
   const RoundId id = RoundId::Of(message.header());
-  last_generation_ = std::max(last_generation_, id.generation);
+  NoteGeneration(id.generation);
   offers_[id] = {*std::move(definition), from, message.proposal().by_reader()};
   VoteOnWaiting(id.name);
 }
@@ -182,10 +187,9 @@ absl::Status KeyCreation::Prepare(const RoundId& id, Offer& offer) {
   if (frozen_ && offer.by_reader) return StillLoading();
   if (offer.proposer == context_.self()) GRADKV_RETURN_IF_ERROR(CheckGroup(offer));
   if (!context_.local_ranks().empty()) {
-    const bool has_value =
-        offer.definition.replicated() || directory_.HomeOfKey(id.name) == context_.self();
-    GRADKV_ASSIGN_OR_RETURN(offer.key, StoredKey::Create(offer.definition, id.generation, has_value,
-                                                         context_.budget()));
+    const PartSet parts = directory_.PartsOn(context_.self(), id.name, offer.definition);
+    GRADKV_ASSIGN_OR_RETURN(
+        offer.key, StoredKey::Create(offer.definition, id.generation, parts, context_.budget()));
   }
   return memory_.Cover(id, offer.definition);
 }
@@ -275,15 +279,22 @@ void KeyCreation::Publish(const RoundId& id, CallPtr supplier) {
   rounds_.Adopt(id.name, std::move(offer.key));
   owed_.erase(id.name);
   for (Context::Then& then : offer.waiting) std::move(then)();
-  if (const auto waiting = waiting_.extract(id.name); !waiting.empty()) {
-    for (const CallPtr& call : waiting.mapped()) Check(*call);
-  }
+  // An elastic job drops a key that a change of view finds only half spread.
+  if (!context_.view().elastic()) Confirm(id.name);
   exchanges_.Begin({.id = id.SecondStage(),
                     .signature = {peer::OPERATION_INIT},
                     .witness = context_.local_ranks().front()},
-                   [this, supplier = std::move(supplier)](const ExchangeOutcome&) {
+                   [this, name = id.name, supplier = std::move(supplier)](const ExchangeOutcome&) {
+                     if (context_.view().elastic()) Confirm(name);
                      if (supplier) context_.calls().Answer(*supplier);
                    });
+}
+
+void KeyCreation::Confirm(const std::string& name) {
+  store_.at(name)->custody().Confirm();
+  if (const auto waiting = waiting_.extract(name); !waiting.empty()) {
+    for (const CallPtr& call : waiting.mapped()) Check(*call);
+  }
 }
 
 }  // namespace gradkv

@@ -47,8 +47,10 @@ class KeyCreation {
   bool IsSpreading(const RoundId& key) const { return offers_.contains(key.Line()); }
   void WhenSpread(const RoundId& key, Context::Then then);
 
-  // A load brings keys of its own. Between these two, readers can create none. Aborted if one is.
   uint64_t NewGeneration();
+  void NoteGeneration(uint64_t generation);  // Of a key that came in another way.
+
+  // A load brings keys of its own. Between these two, readers can create none. Aborted if one is.
   absl::Status Freeze(uint64_t generation);
   void Thaw() { frozen_ = false; }
 
@@ -92,6 +94,7 @@ class KeyCreation {
   void Refuse(const RoundId& id, const Offer& offer, const absl::Status& refusal);
   void Spread(const RoundId& id, const std::shared_ptr<StoredKey>& key);
   void Publish(const RoundId& id, CallPtr supplier);
+  void Confirm(const std::string& name);
 
   Context& context_;
   const Store& store_;

@@ -64,7 +64,9 @@ class KeyRounds {
   void OnExchanged(const RoundId& id, bool passive, const ExchangeOutcome& outcome);
   void Finish(const RoundId& id, const ExchangeOutcome& outcome);
   void Remove(const RoundId& id);
-  bool passive() { return context_.departures().PresentOn(context_.self()) == 0; }
+  bool passive() {
+    return !context_.view().elastic() && context_.departures().PresentOn(context_.self()) == 0;
+  }
 
   Context& context_;
   Store& store_;

@@ -28,7 +28,9 @@ Keys::Keys(Context& context, Store& store, RoundMemory& memory, ChunkSums& sums,
   for (const auto& [name, key] : store) {
     const RoundId id{peer::Header::SPACE_KEY, name, key->generation()};
     if (const absl::Status reserved = memory.Cover(id, key->definition()); !reserved.ok()) {
-      context.Fail(WithContext(absl::StrCat("the kept key ", Quote(name)), reserved));
+      context.Fail(WithContext(
+          absl::StrCat(context.view().elastic() ? "the key " : "the kept key ", Quote(name)),
+          reserved));
     }
   }
 }
@@ -78,6 +80,9 @@ void Keys::OnParcel(HostId from, peer::Message message, absl::Time now) {
 
 void Keys::Serve(Errands::Request request) {
   const peer::Errand& errand = request.letter.errand();
+  if (serve_steps_ && (errand.has_step_rows() || errand.has_take_over())) {
+    return serve_steps_(std::move(request));
+  }
   if (errand.has_stage()) return staging_.OnStage(std::move(request));
   if (errand.has_install()) return staging_.OnInstall(request);
   if (errand.has_conclude()) return staging_.OnConclude(request);

@@ -1,9 +1,11 @@
 #ifndef GRADKV_SERVER_PROTOCOL_KEYS_H_
 #define GRADKV_SERVER_PROTOCOL_KEYS_H_
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/time/time.h"
 #include "server/protocol/checkpoints/checkpoints.h"
@@ -20,12 +22,17 @@
 
 namespace gradkv {
 
-// The parts of a JobProtocol that use the store. It hands each call and errand to the one that is
-// right for its kind of key.
+// The parts of a job's protocol that use the store. It hands each call and errand to the one that
+// is right for its kind of key.
 class Keys {
  public:
   Keys(Context& context, Store& store, RoundMemory& memory, ChunkSums& sums, Exchanges& exchanges,
        const Groups& groups, std::string data_dir);
+
+  // For the errands that only an elastic job has.
+  void ServeStepsWith(std::function<void(Errands::Request)> serve) {
+    serve_steps_ = std::move(serve);
+  }
 
   void OnCall(const CallPtr& call);  // On a key, and not an init.
   void OnParcel(HostId from, peer::Message message, absl::Time now);
@@ -43,6 +50,8 @@ class Keys {
   Checkpoints& checkpoints() { return checkpoints_; }
   Staging& staging() { return staging_; }
   Errands& errands() { return errands_; }
+  Turns& turns() { return turns_; }
+  const CheckpointSite& site() const { return site_; }
 
  private:
   void OnHomeCall(const CallPtr& call, const std::shared_ptr<StoredKey>& stored);
@@ -55,12 +64,13 @@ class Keys {
   const Groups& groups_;
   const std::string data_dir_;
   absl::Time now_;  // Of the latest parcel.
+  std::function<void(Errands::Request)> serve_steps_;
 
   const Directory directory_{context_.view()};
   Errands errands_;
   Turns turns_;
   Staleness staleness_{context_};
-  Home home_{context_, errands_, turns_, staleness_};
+  Home home_{context_, errands_, directory_, turns_, staleness_};
   HomeCalls home_calls_;
   TableRounds tables_{context_, errands_, directory_, turns_};
   Snapshots snapshots_{context_, store_};

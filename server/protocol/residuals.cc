@@ -1,5 +1,6 @@
 #include "server/protocol/residuals.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstdlib>
@@ -9,6 +10,7 @@
 #include "absl/log/check.h"
 #include "proto/convert.h"
 #include "server/codecs/codecs.h"
+#include "tensor/status.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv {
@@ -70,7 +72,7 @@ absl::Status Residuals::CoverCall(const RoundId& id, const TensorSpec& tensor,
   if (old != nullptr && old->series == Series{tensor, compression, old->series.since}) {
     return absl::OkStatus();
   }
-  return Cover(id, Side::kPartial, {tensor, compression, id.round});
+  return Cover(id, Side::kPartial, {tensor, compression, context_.view().elastic() ? 0 : id.round});
 }
 
 void Residuals::Release(const RoundId& id) {
@@ -141,6 +143,40 @@ absl::StatusOr<std::vector<Buffer>> Residuals::PlacesFor(const RoundId& id,
 void Residuals::TakeAllReduces(Residuals& other) {
   std::erase_if(lines_, [](const auto& entry) { return IsCollective(entry.first.first); });
   lines_.merge(other.lines_);
+}
+
+void Residuals::CopyTo(Lines& kept, Context::Then done) {
+  std::erase_if(kept, [this](const auto& entry) { return !lines_.contains(entry.first); });
+  std::vector<std::pair<Buffer, std::byte*>> copies;
+  size_t bytes = 0;
+  for (const auto& [place, line] : lines_) {
+    Line& copy = kept.try_emplace(place, Line{line.series, line.layout}).first->second;
+    if (copy.floats.size() != line.floats.size()) {
+      absl::StatusOr<Buffer> room = context_.budget().Allocate(line.floats.size());
+      if (!room.ok()) return context_.Fail(WithContext("compression's residuals", room.status()));
+      copy.floats = *std::move(room);
+    }
+    copy.series = line.series;
+    copy.owned = line.owned;
+    copies.emplace_back(line.floats, copy.floats.data());
+    bytes += line.floats.size();
+  }
+  context_.Compute(
+      bytes,
+      [copies = std::move(copies)] {
+        for (const auto& [from, to] : copies) std::copy_n(from.data(), from.size(), to);
+      },
+      std::move(done));
+}
+
+absl::Status Residuals::CopyFrom(const Lines& kept) {
+  for (const auto& [place, copy] : kept) {
+    GRADKV_RETURN_IF_ERROR(Cover(place.first, place.second, copy.series));
+    const Line& line = lines_.at(place);
+    if (line.owned != copy.owned) continue;
+    std::copy_n(copy.floats.data(), copy.floats.size(), line.floats.data());
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Residuals::Series> Residuals::Series::Of(const Entry& entry) {

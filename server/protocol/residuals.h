@@ -40,6 +40,15 @@ class Residuals {
     Buffer residual;  // Null if the codec's totals are exact.
   };
 
+  struct Line {
+    Series series;
+    ChunkLayout layout;
+    std::map<size_t, size_t> owned;  // For totals: from chunk to its place in `floats`.
+    Reservation reservation;
+    Buffer floats;
+  };
+  using Lines = std::map<std::pair<RoundId, Side>, Line>;
+
   explicit Residuals(Context& context) : context_(context) {}
 
   // Each starts from zeros unless the series is the one that the name has, and frees what it has if
@@ -70,20 +79,17 @@ class Residuals {
   // Those of `other` replace the ones of all all-reduces.
   void TakeAllReduces(Residuals& other);
 
- private:
-  struct Line {
-    Series series;
-    ChunkLayout layout;
-    std::map<size_t, size_t> owned;  // For totals: from chunk to its place in `floats`.
-    Reservation reservation;
-    Buffer floats;
-  };
+  // An elastic job keeps a copy at each commit, and each view begins with it, so a step that failed
+  // leaves no trace. Residuals of totals are left out if this daemon now owns other chunks.
+  void CopyTo(Lines& kept, Context::Then done);
+  absl::Status CopyFrom(const Lines& kept);
 
+ private:
   const Line* Find(const RoundId& id, Side side) const;
   const Line& PartialOf(const RoundId& id) const { return lines_.at({id.Line(), Side::kPartial}); }
 
   Context& context_;
-  std::map<std::pair<RoundId, Side>, Line> lines_;
+  Lines lines_;
 };
 
 inline float* Floats(const Buffer& residual) { return reinterpret_cast<float*>(residual.data()); }

@@ -15,7 +15,6 @@ namespace gradkv {
 namespace {
 
 using Holder = peer::JobRecord::Holder;
-using Daemons = std::map<uint64_t, const v1::DaemonInfo*>;
 using Workers = std::map<int, peer::Worker>;  // By rank.
 
 // The run whose keys the next one starts with, or 0.
@@ -88,6 +87,8 @@ absl::Status CheckFits(const peer::Worker& worker, const Workers& workers, const
   return absl::OkStatus();
 }
 
+}  // namespace
+
 void ShareOut(const Daemons& daemons, peer::View& view) {
   double fastest = 1;
   for (const auto& [id, info] : daemons) fastest = std::max(fastest, info->nic_bits_per_second());
@@ -117,6 +118,8 @@ void ShareOut(const Daemons& daemons, peer::View& view) {
   }
 }
 
+namespace {
+
 peer::View FormView(const peer::JobRecord& record, const Workers& workers, const Daemons& daemons,
                     size_t chunk_bytes, absl::Time now) {
   peer::View view;
@@ -145,7 +148,8 @@ peer::View FormView(const peer::JobRecord& record, const Workers& workers, const
 
 bool CanStart(const peer::JobRecord& record, const Workers& workers, const Daemons& daemons) {
   return !workers.empty() && std::ssize(workers) == workers.begin()->second.world_size() &&
-         !IsRunning(record) && std::ranges::all_of(workers, [&](const auto& entry) {
+         !IsRunning(record) && !record.has_elastic() &&
+         std::ranges::all_of(workers, [&](const auto& entry) {
            return CheckKept(record, daemons, entry.second.daemon()).ok();
          });
 }
@@ -163,10 +167,15 @@ void MarkRunning(peer::JobRecord& record) {
 
 }  // namespace
 
+Daemons ById(std::span<const v1::DaemonInfo> daemons) {
+  Daemons by_id;
+  for (const v1::DaemonInfo& info : daemons) by_id[info.id()] = &info;
+  return by_id;
+}
+
 Amendment Amend(const peer::JobRecord& record, std::span<const v1::DaemonInfo> daemons,
                 const Standing& standing, absl::Time now) {
-  Daemons live;
-  for (const v1::DaemonInfo& info : daemons) live[info.id()] = &info;
+  const Daemons live = ById(daemons);
   Amendment result{.record = record};
   if (!live.contains(standing.daemon)) return result;
   const auto stands = [&](const auto& entry) {
@@ -192,6 +201,11 @@ Amendment Amend(const peer::JobRecord& record, std::span<const v1::DaemonInfo> d
   }
   for (const peer::Worker& worker : standing.waiting) {
     absl::Status status = CheckKept(next, live, standing.daemon);
+    if (record.has_elastic() && !record.elastic().has_ending()) {
+      status = absl::FailedPreconditionError(
+          "it is an elastic job; connect with elastic, give this run its own GRADKV_JOB, or "
+          "`gradkv drop` it once it has no workers");
+    }
     status.Update(CheckFits(worker, workers, live));
     status.Update(CheckHomes(next, workers, worker));
     if (status.ok()) {

@@ -1,11 +1,12 @@
 #ifndef GRADKV_SERVER_PROTOCOL_ROSTER_H_
 #define GRADKV_SERVER_PROTOCOL_ROSTER_H_
 
-// How a job forms. Each daemon writes its own entries into the job's record by compare-and-swap,
-// and whichever completes the ranks writes the view with them.
+// How a fixed job forms. Each daemon writes its own entries into the job's record by
+// compare-and-swap, and whichever completes the ranks writes the view with them.
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <utility>
@@ -16,6 +17,12 @@
 #include "server/protocol/ids.h"
 
 namespace gradkv {
+
+using Daemons = std::map<uint64_t, const v1::DaemonInfo*>;
+Daemons ById(std::span<const v1::DaemonInfo> daemons);
+
+// Gives each of the view's hosts its share, and adds the other daemons that can help.
+void ShareOut(const Daemons& daemons, peer::View& view);
 
 // What one daemon has to say about one job.
 struct Standing {

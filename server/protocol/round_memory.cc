@@ -18,7 +18,7 @@ RoundMemory::RoundMemory(Context& context)
       inline_workers_(std::ranges::count_if(context.view().host(context.self()).workers(),
                                             &peer::Worker::inline_data)) {}
 
-absl::Status RoundMemory::Cover(const RoundId& id, size_t bytes) {
+absl::Status RoundMemory::Cover(const RoundId& id, size_t bytes, size_t copies) {
   RoundId name = id.Line();
   if (const auto found = lines_.find(name); found != lines_.end()) {
     Line& line = found->second;
@@ -27,13 +27,18 @@ absl::Status RoundMemory::Cover(const RoundId& id, size_t bytes) {
     line.tensor_bytes = bytes;
     return absl::OkStatus();
   }
-  GRADKV_ASSIGN_OR_RETURN(Reservation reservation, context_.budget().Reserve(Footprint(id, bytes)));
+  GRADKV_ASSIGN_OR_RETURN(Reservation reservation,
+                          context_.budget().Reserve(Footprint(id, bytes) + copies * bytes));
   lines_[std::move(name)] = {bytes, std::move(reservation)};
   return absl::OkStatus();
 }
 
 absl::Status RoundMemory::Cover(const RoundId& id, const KeyDefinition& key) {
-  GRADKV_RETURN_IF_ERROR(Cover(id, key.table ? 0 : key.tensor.bytes()));
+  const bool elastic = context_.view().elastic();
+  // Each worker's sum, and the staged result.
+  const size_t copies = elastic && key.replicated() ? context_.local_ranks().size() + 1 : 0;
+  GRADKV_RETURN_IF_ERROR(Cover(id, key.table ? 0 : key.tensor.bytes(), copies));
+  if (elastic && !key.replicated()) return absl::OkStatus();  // All its pushes have retry ids.
   return residuals_.CoverBoth(id, {key.tensor, key.rule.compression});
 }
 

@@ -18,7 +18,8 @@ class RoundMemory {
   explicit RoundMemory(Context& context);
 
   // Makes the reservation of this round's name enough for a tensor of `bytes`.
-  absl::Status Cover(const RoundId& id, size_t bytes);
+  // A step needs `copies` more of it.
+  absl::Status Cover(const RoundId& id, size_t bytes, size_t copies = 0);
 
   // The same, with the key's residuals.
   absl::Status Cover(const RoundId& id, const KeyDefinition& key);

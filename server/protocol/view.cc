@@ -70,7 +70,8 @@ std::string View::Describe(HostId id) const {
   const bool helper = RanksOn(id).empty();
   std::string text = absl::StrCat(helper ? "the helper" : "the", " daemon on ", daemon.host());
   if (!daemon.address().empty()) absl::StrAppend(&text, " (", daemon.address(), ")");
-  if (!helper) absl::StrAppend(&text, " with ", ListRanks(RanksOn(id)));
+  // An elastic job's ranks do not last.
+  if (!helper && !elastic()) absl::StrAppend(&text, " with ", ListRanks(RanksOn(id)));
   return text;
 }
 

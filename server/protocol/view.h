@@ -28,6 +28,11 @@ class View {
     return proto_.hosts(static_cast<int>(Number(id)));
   }
 
+  const peer::Worker& worker(Rank rank) const {
+    return host(HostOf(rank)).workers(PlaceOnHost(rank));
+  }
+
+  bool elastic() const { return proto_.has_elastic(); }
   int world_size() const { return static_cast<int>(host_of_.size()); }
   std::span<const HostId> hosts() const { return hosts_; }
   std::span<const HostId> worker_hosts() const { return hosts().first(worker_host_count_); }

@@ -87,6 +87,17 @@ void Watchdog::OnAbsentees(HostId from, const peer::Message& message, absl::Time
   }
 }
 
+void Watchdog::Dismiss(Call& call, const Inquiry& inquiry, const std::string& why, absl::Time now) {
+  for (const auto& [rank, absentee] : inquiry.absentees) {
+    peer::Message message = context_.NewMessage();
+    message.mutable_dismissal()->set_rank(Number(rank));
+    message.mutable_dismissal()->set_why(absl::StrCat(call.Describe(), ": ", why));
+    context_.Send(context_.view().HostOf(rank), std::move(message));
+  }
+  call.overdue = true;
+  call.deadline = now + transfer_timeout_;
+}
+
 void Watchdog::Conclude(Call& call, const Inquiry& inquiry, absl::Time now) {
   std::string why;
   if (!inquiry.absentees.empty()) {
@@ -106,6 +117,11 @@ void Watchdog::Conclude(Call& call, const Inquiry& inquiry, absl::Time now) {
       if (other != rank) others.push_back(other);
     }
     if (!others.empty()) absl::StrAppend(&why, "; also missing: ", ListRanks(others));
+    // If that does not help, the workers are waiting for one another.
+    if (context_.view().elastic() && !call.overdue) return Dismiss(call, inquiry, why, now);
+  } else if (call.verb == Verb::kNextStep) {
+    call.deadline = now + call.timeout;  // The leader's daemon is writing a checkpoint.
+    return;
   } else if (call.overdue) {
     why = absl::StrCat("all workers came, but their data has not arrived in ",
                        InSeconds(transfer_timeout_), " more");

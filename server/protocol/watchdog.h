@@ -15,8 +15,9 @@
 
 namespace gradkv {
 
-// Ends a job whose round cannot complete, and says who is missing. It asks the other hosts only
-// when a call is overdue or a rank has closed, so a healthy round pays nothing.
+// Ends a job whose round cannot complete, and says who is missing; an elastic job dismisses them
+// instead. It asks the other hosts only when a call is overdue or a rank has closed, so a healthy
+// round pays nothing.
 class Watchdog {
  public:
   // Whether this local rank has yet to come to the round.
@@ -49,6 +50,7 @@ class Watchdog {
   };
 
   void Ask(HostId host, const RoundId& id, uint64_t serial);
+  void Dismiss(Call& call, const Inquiry& inquiry, const std::string& why, absl::Time now);
   void Conclude(Call& call, const Inquiry& inquiry, absl::Time now);
 
   Context& context_;

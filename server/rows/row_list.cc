@@ -107,6 +107,19 @@ std::vector<int64_t> RowList::ids() const {
   return ids;
 }
 
+double Normalize(Reduce reduce, std::span<ScaledRows> lists) {
+  double total = 0;
+  for (const ScaledRows& list : lists) total += list.scale;
+  for (ScaledRows& list : lists) list.scale = reduce == Reduce::kMean ? list.scale / total : 1;
+  return total;
+}
+
+size_t BytesOf(std::span<const ScaledRows> lists) {
+  size_t bytes = 0;
+  for (const ScaledRows& list : lists) bytes += list.rows.bytes.size();
+  return bytes;
+}
+
 RowList SumRows(const TensorSpec& row, std::span<const ScaledRows> lists) {
   size_t row_bytes = row.bytes();
   for (const ScaledRows& list : lists) {
@@ -149,6 +162,18 @@ std::vector<RowList> SplitRows(const RowList& rows, const Placement& placement) 
     row += row_bytes;
   }
   return parts;
+}
+
+PartSet ShardsOf(const RowList& rows) {
+  PartSet shards;
+  for (const int64_t id : rows.ids()) shards.set(ShardOf(id));
+  return shards;
+}
+
+RowList RowsIn(const RowList& rows, const PartSet& shards) {
+  Placement in_or_out{.homes = 2};
+  for (size_t shard = 0; shard < kShards; ++shard) in_or_out.home_of[shard] = shards[shard] ? 0 : 1;
+  return SplitRows(rows, in_or_out).front();
 }
 
 bool MergeRows(const RowList& ids, const Placement& placement, std::span<const absl::Cord> parts,

@@ -4,6 +4,7 @@
 // Lists of a table's rows in transit. Pure functions, for any thread.
 
 #include <array>
+#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -18,6 +19,9 @@ namespace gradkv {
 // A table is cut into this many shards by a hash of the id. Checkpoints depend on it.
 inline constexpr size_t kShards = 256;
 size_t ShardOf(int64_t id);
+
+// Some of a key's parts: a table's shards, or a dense key's value, which is part 0.
+using PartSet = std::bitset<kShards>;
 
 // n int64 ids, and then n rows of `row_bytes` each, which is 0 for a list of ids alone. The buffer
 // may have any alignment. It may be a client's memory, whose bytes can change at any moment: that
@@ -38,6 +42,11 @@ struct ScaledRows {
   double scale;
 };
 
+// Turns the lists' scales from weights into the factors of a sum or a mean. Returns their total.
+double Normalize(Reduce reduce, std::span<ScaledRows> lists);
+
+size_t BytesOf(std::span<const ScaledRows> lists);
+
 // Each id once, with Σ scale·row in the order given. Half precision is added in float32. Lists of
 // ids alone give a list of ids alone.
 RowList SumRows(const TensorSpec& row, std::span<const ScaledRows> lists);
@@ -51,8 +60,11 @@ struct Placement {
 // One list per home, each in the order of `rows`.
 std::vector<RowList> SplitRows(const RowList& rows, const Placement& placement);
 
-// The reverse, for reading: `parts` are the rows of the lists that SplitRows made of `ids`. Writes
-// them to `output` in the order of `ids`. False if a part's size does not fit.
+PartSet ShardsOf(const RowList& rows);
+RowList RowsIn(const RowList& rows, const PartSet& shards);
+
+// The reverse of SplitRows, for reading: `parts` are the rows of the lists that it made of `ids`.
+// Writes them to `output` in the order of `ids`. False if a part's size does not fit.
 bool MergeRows(const RowList& ids, const Placement& placement, std::span<const absl::Cord> parts,
                size_t row_bytes, std::byte* output);
 

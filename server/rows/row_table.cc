@@ -172,6 +172,12 @@ void RowTable::Read(const RowList& ids, std::byte* output) const {
 
 void RowTable::Erase(const RowList& ids) { store_.Erase(ids.ids()); }
 
+void RowTable::EraseShard(size_t shard) {
+  std::vector<int64_t> ids;
+  for (const RowNumber row : store_.RowsOf(shard)) ids.push_back(store_.id(row));
+  store_.Erase(ids);
+}
+
 Fields RowTable::Export(size_t shard, bool state) const {
   std::vector<std::pair<int64_t, RowNumber>> sorted;
   for (const RowNumber row : store_.RowsOf(shard)) sorted.emplace_back(store_.id(row), row);

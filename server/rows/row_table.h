@@ -38,6 +38,7 @@ class RowTable {
   // Ids may be repeated or unseen. Reading stores nothing.
   void Read(const RowList& ids, std::byte* output) const;
   void Erase(const RowList& ids);
+  void EraseShard(size_t shard);
 
   // A copy, in ascending order of id: "ids" as int64[n] and "value" as [n, width]. With `state`,
   // also "master" and StateNames, where the table has them.

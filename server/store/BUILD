@@ -19,11 +19,13 @@ cc_library(
 cc_library(
     name = "store",
     srcs = [
+        "custody.cc",
         "dense_value.cc",
         "key_definition.cc",
         "stored_key.cc",
     ],
     hdrs = [
+        "custody.h",
         "dense_value.h",
         "key_definition.h",
         "stored_key.h",

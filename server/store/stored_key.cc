@@ -9,8 +9,6 @@
 namespace gradkv {
 namespace {
 
-constexpr size_t kRetryIdsKept = 4096;
-
 std::string_view FirstStateName(const std::optional<Optimizer>& optimizer) {
   return optimizer && !StateNames(*optimizer).empty() ? StateNames(*optimizer).front() : "";
 }
@@ -18,20 +16,29 @@ std::string_view FirstStateName(const std::optional<Optimizer>& optimizer) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<StoredKey>> StoredKey::Create(KeyDefinition definition,
-                                                             uint64_t generation, bool has_value,
+                                                             uint64_t generation,
+                                                             const PartSet& parts,
                                                              MemoryBudget& budget) {
   std::shared_ptr<StoredKey> key(new StoredKey(std::move(definition), generation));
   if (const std::optional<RowInit>& init = key->definition().table) {
     key->table_ = std::make_unique<RowTable>(key->spec(), *init, budget);
-  } else if (has_value) {
+  } else if (parts.any()) {
     GRADKV_ASSIGN_OR_RETURN(key->value_, DenseValue::Create(key->spec(), budget));
   }
+  key->custody_.CountChange(parts);
   if (key->rule().optimizer) GRADKV_RETURN_IF_ERROR(key->SetOptimizer(*key->rule().optimizer));
   return key;
 }
 
 StoredKey::StoredKey(KeyDefinition definition, uint64_t generation)
-    : definition_(std::move(definition)), generation_(generation) {}
+    : definition_(std::move(definition)),
+      generation_(generation),
+      custody_(definition_.table ? kShards : 1) {}
+
+void StoredKey::DropValue() {
+  value_.reset();
+  pushes_ = 0;
+}
 
 void StoredKey::FinishRound() {
   if (value_) value_->FinishUpdate();
@@ -57,8 +64,9 @@ DenseValue::Update StoredKey::BeginUpdate(double clip) {
   return update;
 }
 
-std::function<absl::Status(const RowList&)> StoredKey::RowUpdate() const {
-  return [table = table_.get(), optimizer = optimizer_, step = NextStep(),
+StoredKey::RowFunction StoredKey::RowUpdate(const std::optional<Optimizer>& optimizer,
+                                            uint64_t step) const {
+  return [table = table_.get(), optimizer, step,
           adds = rule().mode == Mode::kAsync](const RowList& rows) {
     if (optimizer) return table->Step(rows, *optimizer, step);
     return adds ? table->Add(rows) : table->Replace(rows);
@@ -75,18 +83,11 @@ void StoredKey::CountStep() {
   stepped_state_ = FirstStateName(optimizer_);
 }
 
-bool StoredKey::IsRepeat(uint64_t retry_id) const {
-  return retry_id != 0 && std::ranges::find(retry_ids_, retry_id) != retry_ids_.end();
-}
-
 void StoredKey::FinishPush(uint64_t retry_id) {
-  if (value_) {
-    value_->FinishUpdate();
-    ++pushes_;
-  }
-  if (retry_id == 0) return;
-  if (retry_ids_.size() < kRetryIdsKept) retry_ids_.emplace_back();
-  retry_ids_[retry_ids_seen_++ % kRetryIdsKept] = retry_id;
+  value_->FinishUpdate();
+  ++pushes_;
+  custody_.CountChange(kTheValue);
+  custody_.NoteApplied(retry_id, kTheValue);
 }
 
 v1::checkpoint::Key StoredKey::ToRecord() const {

@@ -7,11 +7,11 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "gradkv/v1/checkpoint.pb.h"
 #include "server/rows/row_table.h"
+#include "server/store/custody.h"
 #include "server/store/dense_value.h"
 #include "server/store/key_definition.h"
 
@@ -21,9 +21,10 @@ namespace gradkv {
 // host's rows. Not thread-safe.
 class StoredKey {
  public:
-  // Without `has_value`, a dense key's value is on another host. The budget outlives the result.
+  // This host holds the `parts`. The budget outlives the result.
   static absl::StatusOr<std::shared_ptr<StoredKey>> Create(KeyDefinition definition,
-                                                           uint64_t generation, bool has_value,
+                                                           uint64_t generation,
+                                                           const PartSet& parts,
                                                            MemoryBudget& budget);
 
   const KeyDefinition& definition() const { return definition_; }
@@ -33,6 +34,10 @@ class StoredKey {
 
   DenseValue* value() const { return value_.get(); }  // Null if it is elsewhere, or for a table.
   RowTable* table() const { return table_.get(); }
+
+  Custody& custody() { return custody_; }
+  const Custody& custody() const { return custody_; }
+  void DropValue();
 
   // Round 0 gives the key its first value.
   uint64_t next_round() const { return next_round_; }
@@ -50,12 +55,13 @@ class StoredKey {
 
   // The same for a table's distinct rows. The function is for any thread. If it succeeds, call
   // CountStep.
-  std::function<absl::Status(const RowList&)> RowUpdate() const;
+  using RowFunction = std::function<absl::Status(const RowList&)>;
+  RowFunction RowUpdate() const { return RowUpdate(optimizer_, NextStep()); }
+  RowFunction RowUpdate(const std::optional<Optimizer>& optimizer, uint64_t step) const;
+  uint64_t NextStep() const;
   void CountStep();
 
-  // For asynchronous pushes. An id of 0 is never a repeat.
-  bool IsRepeat(uint64_t retry_id) const;
-  void FinishPush(uint64_t retry_id);
+  void FinishPush(uint64_t retry_id);  // Of an asynchronous dense key.
 
   // All but the name and the bytes.
   v1::checkpoint::Key ToRecord() const;
@@ -65,21 +71,17 @@ class StoredKey {
  private:
   StoredKey(KeyDefinition definition, uint64_t generation);
 
-  uint64_t NextStep() const;
-
   const KeyDefinition definition_;
   const uint64_t generation_;
   std::unique_ptr<DenseValue> value_;
   std::unique_ptr<RowTable> table_;
+  Custody custody_;
 
   uint64_t next_round_ = 0;
   uint64_t pushes_ = 0;
   std::optional<Optimizer> optimizer_;
   uint64_t steps_ = 0;
   std::string stepped_state_;  // The first name of the state that has seen those steps.
-
-  std::vector<uint64_t> retry_ids_;  // A ring.
-  uint64_t retry_ids_seen_ = 0;
 };
 
 // A job's keys on one host. It outlives the job's run if that is kept.

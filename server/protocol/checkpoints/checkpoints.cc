@@ -16,16 +16,24 @@ void Checkpoints::OnMet(const std::vector<CallPtr>& calls, std::span<const Rank>
   if (call->rank != present.front()) return AnswerIfResumed();
   std::set<HostId> hosts;
   for (const Rank rank : present) hosts.insert(site_.context.view().HostOf(rank));
-  auto resume = [this, call, hosts = std::move(hosts)](const absl::StatusOr<v1::Reply>& reply) {
+  auto resume = [this, call, hosts = std::move(hosts)](const absl::Status& status,
+                                                       const WorkersPlace& loaded = {}) {
     Letter letter;
     letter.errand().mutable_resume();
     const View& view = site_.context.view();
     const std::string where = "on " + view.host(site_.context.self()).daemon().host();
-    letter.data = (reply.ok() ? *reply : Refusal(*call, WithContext(where, reply.status())))
-                      .SerializeAsCord();
+    v1::Reply reply = status.ok() ? v1::Reply() : Refusal(*call, WithContext(where, status));
+    *reply.mutable_positions() = loaded.positions;
+    letter.data = reply.SerializeAsCord();
     for (const HostId host : hosts) site_.errands.Ask(host, {}, letter, 0, [](const auto&) {});
   };
-  (call->verb == Verb::kSave ? Save : Load)(site_, *call, std::move(resume));
+  const v1::Save& request = call->checkpoint;
+  if (call->verb == Verb::kSave) {
+    return Save(site_, request.folder(), {request.positions()}, call->rank, std::move(resume));
+  }
+  Load(site_, request.folder(), [resume = std::move(resume)](absl::StatusOr<WorkersPlace> loaded) {
+    resume(loaded.status(), loaded.value_or(WorkersPlace()));
+  });
 }
 
 void Checkpoints::OnFetch(const Errands::Request& request) {

@@ -28,12 +28,21 @@ struct CheckpointSite {
   const std::string& data_dir;
 };
 
-using CheckpointDone = absl::AnyInvocable<void(absl::StatusOr<v1::Reply>) &&>;
+// What a checkpoint holds of the workers. Only an elastic job has the last two.
+struct WorkersPlace {
+  google::protobuf::Map<std::string, v1::BatchPosition> positions;
+  google::protobuf::Map<std::string, int64_t> steps;
+  std::optional<Field> state;
+};
 
-// Both run while every worker waits in the call, and bring one piece after another to or from the
-// daemons that hold it, so a table need not fit on this host.
-void Save(const CheckpointSite& site, const Call& call, CheckpointDone done);
-void Load(const CheckpointSite& site, const Call& call, CheckpointDone done);
+using SaveDone = absl::AnyInvocable<void(const absl::Status&) &&>;
+using LoadDone = absl::AnyInvocable<void(absl::StatusOr<WorkersPlace>) &&>;
+
+// Both run while no round does, and bring one piece after another to or from the daemons that hold
+// it, so a table need not fit on this host. The optimizers saved are those of `rank`'s next pushes.
+void Save(const CheckpointSite& site, const std::string& folder, WorkersPlace place, Rank rank,
+          SaveDone done);
+void Load(const CheckpointSite& site, const std::string& folder, LoadDone done);
 
 // A host's part in saves and loads, from the meeting of all workers until they are answered.
 class Checkpoints {

@@ -33,6 +33,7 @@ absl::Status CheckEntries(const checkpoint::Manifest& saved) {
   }
   for (const checkpoint::File& file : saved.files()) {
     for (const Entry& entry : file.entries()) {
+      if (entry.kind() == Entry::KIND_WORKER_STATE) continue;
       const bool fits =
           IsResiduals(entry)
               ? entry.index() < static_cast<uint32_t>(saved.layout().hosts_size()) &&
@@ -68,12 +69,17 @@ std::vector<Entry> EntriesOf(const std::string& name, const KeyDefinition& key) 
   return entries;
 }
 
+Entry WorkerStateEntry() {
+  Entry entry;
+  entry.set_kind(Entry::KIND_WORKER_STATE);
+  entry.set_name("workers");
+  return entry;
+}
+
 std::vector<HostId> HoldersOf(const Entry& entry, const KeyDefinition* key,
                               const Directory& directory) {
   if (IsResiduals(entry)) return {HostId{entry.index()}};
-  if (key->table) return {directory.HomeOfShard(entry.index())};
-  if (!key->replicated()) return {directory.HomeOfKey(entry.name())};
-  return {directory.homes().begin(), directory.homes().end()};
+  return directory.HoldersOf(entry.name(), *key, entry.index());
 }
 
 bool IsResiduals(const Entry& entry) {

@@ -20,6 +20,8 @@ checkpoint::Layout LayoutOf(const View& view);
 // A key's value, or each shard of a table.
 std::vector<checkpoint::Entry> EntriesOf(const std::string& name, const KeyDefinition& key);
 
+checkpoint::Entry WorkerStateEntry();
+
 // For residuals, the index must be a host of the view.
 std::vector<HostId> HoldersOf(const checkpoint::Entry& entry, const KeyDefinition* key,
                               const Directory& directory);

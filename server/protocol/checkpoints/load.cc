@@ -4,7 +4,6 @@
 #include <memory>
 #include <utility>
 
-#include "proto/convert.h"
 #include "server/checkpoint/reader.h"
 #include "server/protocol/checkpoints/checkpoints.h"
 #include "server/protocol/checkpoints/contents.h"
@@ -19,7 +18,7 @@ using checkpoint::Entry;
 // whole. Kept alive by whatever it waits for.
 class Loading : public std::enable_shared_from_this<Loading> {
  public:
-  Loading(const CheckpointSite& site, CheckpointDone done) : site_(site), done_(std::move(done)) {}
+  Loading(const CheckpointSite& site, LoadDone done) : site_(site), done_(std::move(done)) {}
 
   void Begin(const std::string& folder);
 
@@ -27,17 +26,19 @@ class Loading : public std::enable_shared_from_this<Loading> {
   void Stage();
   void ReadNext();
   void Install(const checkpoint::File& file, const std::vector<Fields>& contents);
+  void KeepState(const Fields& fields);
   bool IsWanted(const Entry& entry) const;
   void OnInstalled(const absl::Status& status);
   void Conclude(const absl::Status& status);
   void AskEveryone(const Letter& letter, absl::AnyInvocable<void(const absl::Status&) &&> done);
 
   const CheckpointSite& site_;
-  CheckpointDone done_;
+  LoadDone done_;
   std::unique_ptr<CheckpointReader> reader_;
   std::map<std::string, KeyDefinition> keys_;
   uint64_t generation_ = 0;
   bool same_layout_ = false;
+  WorkersPlace place_;
 
   int next_file_ = 0;
   Reservation file_reservation_;
@@ -89,6 +90,7 @@ void Loading::Install(const checkpoint::File& file, const std::vector<Fields>& c
   installing_ = 1;
   for (int i = 0; i < file.entries_size(); ++i) {
     const Entry& entry = file.entries(i);
+    if (entry.kind() == Entry::KIND_WORKER_STATE) KeepState(contents[i]);
     if (!IsWanted(entry)) continue;
     const bool of_key = entry.kind() != Entry::KIND_ALL_REDUCE_RESIDUALS;
     const RoundId id = of_key ? RoundId{peer::Header::SPACE_KEY, entry.name(), generation_}
@@ -110,12 +112,19 @@ void Loading::Install(const checkpoint::File& file, const std::vector<Fields>& c
   OnInstalled(absl::OkStatus());
 }
 
+void Loading::KeepState(const Fields& fields) {
+  if (!fields.contains("value")) {
+    return installed_.Update(
+        absl::DataLossError("manifest.json is wrong about the workers' state"));
+  }
+  place_.state = fields.at("value");
+}
+
 bool Loading::IsWanted(const Entry& entry) const {
-  if (!IsResiduals(entry)) return true;
+  if (!IsResiduals(entry)) return entry.kind() != Entry::KIND_WORKER_STATE;
   if (!same_layout_ || entry.kind() == Entry::KIND_ALL_REDUCE_RESIDUALS) return same_layout_;
-  const KeyDefinition& key = keys_.at(entry.name());
-  return FromProto(entry.compression(), key.tensor.dtype) ==
-         absl::StatusOr<Compression>(key.rule.compression);
+  const absl::StatusOr<Residuals::Series> series = Residuals::Series::Of(entry);
+  return series.ok() && series->compression == keys_.at(entry.name()).rule.compression;
 }
 
 void Loading::OnInstalled(const absl::Status& status) {
@@ -129,10 +138,10 @@ void Loading::Conclude(const absl::Status& status) {
   Letter letter;
   letter.errand().mutable_conclude()->set_swap(status.ok());
   AskEveryone(letter, [self = shared_from_this(), status](const absl::Status&) {
-    v1::Reply reply;
-    *reply.mutable_positions() = self->reader_->manifest().positions();
+    self->place_.positions = self->reader_->manifest().positions();
+    self->place_.steps = self->reader_->manifest().steps();
     self->reader_.reset();
-    status.ok() ? std::move(self->done_)(std::move(reply)) : std::move(self->done_)(status);
+    status.ok() ? std::move(self->done_)(std::move(self->place_)) : std::move(self->done_)(status);
   });
 }
 
@@ -146,8 +155,8 @@ void Loading::AskEveryone(const Letter& letter,
 
 }  // namespace
 
-void Load(const CheckpointSite& site, const Call& call, CheckpointDone done) {
-  std::make_shared<Loading>(site, std::move(done))->Begin(call.checkpoint.folder());
+void Load(const CheckpointSite& site, const std::string& folder, LoadDone done) {
+  std::make_shared<Loading>(site, std::move(done))->Begin(folder);
 }
 
 }  // namespace gradkv

@@ -17,10 +17,10 @@ using checkpoint::Entry;
 // Kept alive by whatever it waits for.
 class Saving : public std::enable_shared_from_this<Saving> {
  public:
-  Saving(const CheckpointSite& site, Rank rank, CheckpointDone done)
+  Saving(const CheckpointSite& site, Rank rank, SaveDone done)
       : site_(site), rank_(rank), done_(std::move(done)) {}
 
-  void Begin(const v1::Save& request);
+  void Begin(const std::string& folder, WorkersPlace place);
 
  private:
   struct Piece {
@@ -32,27 +32,31 @@ class Saving : public std::enable_shared_from_this<Saving> {
   void ListPieces();
   void FetchNext();
   void Write(const Piece& piece, const Letter& fetched);
+  void Add(Entry entry, Fields fields);
   void End(const absl::Status& status);
 
   const CheckpointSite& site_;
   const Rank rank_;
-  CheckpointDone done_;
+  SaveDone done_;
   std::unique_ptr<CheckpointWriter> writer_;
   checkpoint::Manifest manifest_;
   std::deque<Piece> pieces_;
 };
 
-void Saving::Begin(const v1::Save& request) {
-  *manifest_.mutable_positions() = request.positions();
+void Saving::Begin(const std::string& folder, WorkersPlace place) {
+  *manifest_.mutable_positions() = std::move(place.positions);
+  *manifest_.mutable_steps() = std::move(place.steps);
   *manifest_.mutable_layout() = LayoutOf(site_.context.view());
   site_.context.Produce(
       Context::kBlocking,
-      [this, folder = request.folder()] { return CheckpointWriter::Begin(site_.data_dir, folder); },
-      [self = shared_from_this()](absl::StatusOr<std::unique_ptr<CheckpointWriter>> writer) {
+      [this, folder] { return CheckpointWriter::Begin(site_.data_dir, folder); },
+      [self = shared_from_this(),
+       state = std::move(place.state)](absl::StatusOr<std::unique_ptr<CheckpointWriter>> writer) {
         if (!writer.ok()) return self->End(writer.status());
         self->writer_ = *std::move(writer);
         self->ListPieces();
-        self->FetchNext();
+        if (!state) return self->FetchNext();
+        self->Add(WorkerStateEntry(), {{"value", *state}});
       });
 }
 
@@ -105,9 +109,13 @@ void Saving::Write(const Piece& piece, const Letter& fetched) {
       *key.mutable_optimizer() = ToProto(*next);
     }
   }
+  Add(piece.entry, *std::move(fields));
+}
+
+void Saving::Add(Entry entry, Fields fields) {
   site_.context.Produce(
       Context::kBlocking,
-      [this, entry = piece.entry, fields = *std::move(fields)]() mutable {
+      [this, entry = std::move(entry), fields = std::move(fields)]() mutable {
         return writer_->Add(std::move(entry), std::move(fields));
       },
       [self = shared_from_this()](const absl::Status& status) {
@@ -119,15 +127,14 @@ void Saving::Write(const Piece& piece, const Letter& fetched) {
 void Saving::End(const absl::Status& status) {
   site_.context.Compute(
       Context::kBlocking, [this] { writer_.reset(); },
-      [self = shared_from_this(), status] {
-        status.ok() ? std::move(self->done_)(v1::Reply()) : std::move(self->done_)(status);
-      });
+      [self = shared_from_this(), status] { std::move(self->done_)(status); });
 }
 
 }  // namespace
 
-void Save(const CheckpointSite& site, const Call& call, CheckpointDone done) {
-  std::make_shared<Saving>(site, call.rank, std::move(done))->Begin(call.checkpoint);
+void Save(const CheckpointSite& site, const std::string& folder, WorkersPlace place, Rank rank,
+          SaveDone done) {
+  std::make_shared<Saving>(site, rank, std::move(done))->Begin(folder, std::move(place));
 }
 
 }  // namespace gradkv

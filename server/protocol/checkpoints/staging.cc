@@ -9,14 +9,6 @@
 #include "tensor/status_macros.h"
 
 namespace gradkv {
-namespace {
-
-absl::StatusOr<Letter> ResultOf(const absl::Status& status) {
-  if (status.ok()) return Letter();
-  return status;
-}
-
-}  // namespace
 
 bool Staging::StageIfCaughtUp() {
   if (!waiting_ || (!site_.context.local_ranks().empty() &&
@@ -24,7 +16,7 @@ bool Staging::StageIfCaughtUp() {
     return false;
   }
   const Errands::Request request = *std::exchange(waiting_, std::nullopt);
-  site_.errands.Reply(request, ResultOf(Stage(request.letter)));
+  site_.errands.Reply(request, Letter::Unless(Stage(request.letter)));
   return true;
 }
 
@@ -42,10 +34,10 @@ absl::Status Staging::Stage(const Letter& letter) {
     std::shared_ptr<StoredKey>& key = keys_[name];
     GRADKV_RETURN_IF_ERROR(memory_.Cover({peer::Header::SPACE_KEY, name, generation_}, definition));
     if (context.local_ranks().empty()) continue;
-    const bool has_value =
-        definition.replicated() || site_.directory.HomeOfKey(name) == context.self();
-    GRADKV_ASSIGN_OR_RETURN(
-        key, StoredKey::Create(definition, generation_, has_value, context.budget()));
+    const PartSet parts = site_.directory.PartsOn(context.self(), name, definition);
+    GRADKV_ASSIGN_OR_RETURN(key,
+                            StoredKey::Create(definition, generation_, parts, context.budget()));
+    key->custody().Confirm();
     GRADKV_RETURN_IF_ERROR(WithContext(Quote(name), key->Restore(record)));
   }
   return absl::OkStatus();
@@ -96,7 +88,7 @@ absl::Status Staging::InstallKey(const Errands::Request& request, Fields fields)
                                         : key.value()->Import(fields);
         },
         [this, key, request](const absl::Status& status) {
-          site_.errands.Reply(request, ResultOf(status));
+          site_.errands.Reply(request, Letter::Unless(status));
           turns_.End(*key);
         });
   });

@@ -6,6 +6,7 @@
 
 #include "absl/time/time.h"
 #include "server/protocol/errands.h"
+#include "server/protocol/homes/changes.h"
 #include "server/protocol/homes/staleness.h"
 #include "server/protocol/homes/turns.h"
 #include "server/store/stored_key.h"
@@ -16,35 +17,30 @@ namespace gradkv {
 // here. Each takes its turn, so a reader sees whole values and whole rows.
 class Home {
  public:
-  Home(Context& context, Errands& errands, Turns& turns, Staleness& staleness)
-      : context_(context), errands_(errands), turns_(turns), staleness_(staleness) {}
+  Home(Context& context, Errands& errands, const Directory& directory, Turns& turns,
+       Staleness& staleness)
+      : context_(context),
+        errands_(errands),
+        turns_(turns),
+        staleness_(staleness),
+        changes_(context, errands, directory, turns, staleness) {}
 
   void Serve(std::shared_ptr<StoredKey> key, Errands::Request request, absl::Time now);
 
  private:
-  struct Visit {
-    std::shared_ptr<StoredKey> key;
-    Errands::Request request;
-  };
-  using Ptr = std::shared_ptr<const Visit>;
+  void Queue(const VisitPtr& visit);
+  void Begin(const VisitPtr& visit);
+  void End(const VisitPtr& visit, absl::StatusOr<Letter> result);
 
-  void Queue(const Ptr& visit);
-  void Begin(const Ptr& visit);
-  void End(const Ptr& visit, absl::StatusOr<Letter> result);
-
-  void SetOptimizer(const Ptr& visit);
-  void Push(const Ptr& visit);
-  void PushRows(const Ptr& visit);
-  void EndPush(const Ptr& visit);
-  void Pull(const Ptr& visit);
-  void PullRows(const Ptr& visit);
-  void DeleteRows(const Ptr& visit);
-  void Export(const Ptr& visit, size_t shard, bool state);
+  void Pull(const VisitPtr& visit);
+  void PullRows(const VisitPtr& visit);
+  void Export(const VisitPtr& visit, size_t shard, bool state);
 
   Context& context_;
   Errands& errands_;
   Turns& turns_;
   Staleness& staleness_;
+  Changes changes_;
 };
 
 }  // namespace gradkv

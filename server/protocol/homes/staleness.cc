@@ -25,7 +25,7 @@ void Staleness::CountPush(const RoundId& key, Rank rank) {
 void Staleness::Await(const RoundId& key, Rank rank, int64_t bound, absl::Duration timeout,
                       absl::Time now, Go go) {
   const int64_t least = PushesOf(key)[Number(rank)] - bound;
-  if (context_.departures().left(rank) || !FindLaggard(key, least)) {
+  if (context_.departures().gone(rank) || !FindLaggard(key, least)) {
     return std::move(go)(absl::OkStatus());
   }
   waiting_.emplace(key, Waiter{least, timeout, now + timeout, std::move(go)});
@@ -40,7 +40,7 @@ std::optional<Rank> Staleness::FindLaggard(const RoundId& key, int64_t least) {
   const Departures& departures = context_.departures();
   for (int number = 0; number < std::ssize(pushes); ++number) {
     const Rank rank{number};
-    if (pushes[number] < least && !departures.left(rank) && !departures.closed(rank)) return rank;
+    if (pushes[number] < least && !departures.gone(rank)) return rank;
   }
   return std::nullopt;
 }

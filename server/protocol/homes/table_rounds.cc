@@ -9,23 +9,6 @@
 #include "server/protocol/wording.h"
 
 namespace gradkv {
-namespace {
-
-// From weights to the factors of a sum or a mean. Returns their total.
-double Normalize(Reduce reduce, std::vector<ScaledRows>& lists) {
-  double total = 0;
-  for (const ScaledRows& list : lists) total += list.scale;
-  for (ScaledRows& list : lists) list.scale = reduce == Reduce::kMean ? list.scale / total : 1;
-  return total;
-}
-
-size_t BytesOf(const std::vector<ScaledRows>& lists) {
-  size_t bytes = 0;
-  for (const ScaledRows& list : lists) bytes += list.rows.bytes.size();
-  return bytes;
-}
-
-}  // namespace
 
 void TableRounds::Send(const RoundId& id, const StoredKey& key, const std::vector<CallPtr>& calls) {
   std::vector<ScaledRows> lists;

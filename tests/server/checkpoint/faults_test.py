@@ -116,7 +116,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused_by_name_and_nothing_changes(tw
             (last, lambda path: path.unlink(), gradkv.DataLossError),
             (manifest, cut_in_half, gradkv.DataLossError),
             (manifest, edit(keys=[]), gradkv.DataLossError),
-            (manifest, edit(format=2, novelty=[1]), gradkv.FailedPreconditionError),
+            (manifest, edit(format=3, novelty=[1]), gradkv.FailedPreconditionError),
         ]:
             before, good = everywhere(step), path.read_bytes()
             fault(path)
@@ -134,9 +134,9 @@ def test_a_save_does_not_replace_a_newer_checkpoint(serve, data):
     with gradkv.connect(serve("--data-dir", data).address) as kv:
         kv.init("w", 1.0)
         kv.save("run")
-        edit(format=2)(data / "run/manifest.json")
+        edit(format=3)(data / "run/manifest.json")
         before = files(data)
-        with pytest.raises(gradkv.FailedPreconditionError, match=r"format 2.*newer"):
+        with pytest.raises(gradkv.FailedPreconditionError, match=r"format 3.*newer"):
             kv.save("run")
         assert files(data) == before
         kv.save("elsewhere")

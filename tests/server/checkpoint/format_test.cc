@@ -140,10 +140,10 @@ TEST_F(FormatTest, ReadsAManifestThatAnEditorHasSaved) {
 
 TEST_F(FormatTest, NeitherReadsNorReplacesANewerFormat) {
   ASSERT_THAT(Save("run", 1), Succeeds());
-  WriteFile(manifest_, R"({"parts": [{"a": null}], "files": "elsewhere", "format": 2})");
+  WriteFile(manifest_, R"({"parts": [{"a": null}], "files": "elsewhere", "format": 3})");
   const auto before = Tree(run_);
   EXPECT_THAT(Load("run"),
-              Fails(kFailedPrecondition, "manifest.json\" has format 2, which is newer"));
+              Fails(kFailedPrecondition, "manifest.json\" has format 3, which is newer"));
   EXPECT_THAT(Save("run", 2), Fails(kFailedPrecondition, "newer"));
   EXPECT_EQ(Tree(run_), before);
 }

@@ -1,0 +1,80 @@
+#ifndef GRADKV_SERVER_PROTOCOL_ELASTIC_HANDOVER_H_
+#define GRADKV_SERVER_PROTOCOL_ELASTIC_HANDOVER_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/protocol/elastic/holdings.h"
+#include "server/protocol/protocol_core.h"
+
+namespace gradkv {
+
+// The start of a view, in which each daemon gets what it is now to hold from one that has the
+// newest copy. That gives a newcomer the keys, rebuilds a lost backup, and relieves a daemon that
+// is leaving. A new job gets its checkpoint instead. peer.Handover has the stages. A view change
+// may cut it short at any point, and the next takes up what is left.
+class Handover {
+ public:
+  Handover(ProtocolCore& core, Holdings& holdings);
+
+  void Begin();
+  void OnMessage(HostId from, const peer::Handover& message);
+  void OnTakeOver(const Errands::Request& request);
+
+  bool settled() const { return stage_ >= peer::Handover::STAGE_DROPPED; }
+  bool done() const { return stage_ > peer::Handover::STAGE_DROPPED; }
+
+ private:
+  // The newest copy of one part.
+  struct Source {
+    uint64_t version = 0;
+    HostId host{};
+  };
+
+  // All that the inventories say of one key.
+  struct Census {
+    const peer::Handover::Key* newest = nullptr;
+    bool confirmed = false;
+    std::vector<Source> parts;
+  };
+
+  struct Fetch {
+    v1::checkpoint::Entry entry;
+    uint64_t generation = 0;
+    Source source;
+  };
+
+  void Announce(peer::Handover message);
+  void Advance();
+  void Restore();
+  absl::Status Plan();
+  std::map<std::string, Census> TakeCensus() const;
+  absl::Status PlanKey(const std::string& name, const Census& census);
+  void PlanWorkerState();
+  void FetchMore();
+  absl::Status Install(const Fetch& fetch, const Letter& letter);
+  void OnFetched(const Fetch& fetch, const absl::Status& status);
+  void DropTheRest();
+
+  ProtocolCore& core_;
+  Context& context_ = core_.context;
+  const Directory& directory_ = core_.keys.site().directory;
+  Holdings& holdings_;
+
+  int stage_ = -1;  // The last that this host has announced.
+  bool working_ = false;
+  std::array<std::set<HostId>, peer::Handover::Stage_ARRAYSIZE> heard_;
+  std::map<HostId, peer::Handover> inventories_;
+  std::deque<Fetch> fetches_;
+  size_t in_flight_ = 0;
+};
+
+}  // namespace gradkv
+
+#endif  // GRADKV_SERVER_PROTOCOL_ELASTIC_HANDOVER_H_
