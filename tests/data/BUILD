@@ -1,6 +1,9 @@
 # Checkpoints that released versions wrote. They are never written again.
-filegroup(
-    name = "format_1",
-    srcs = glob(["format_1/**"]),
+[filegroup(
+    name = name,
+    srcs = glob([name + "/**"]),
     visibility = ["//tests:__subpackages__"],
-)
+) for name in [
+    "format_1",
+    "format_2",
+]]

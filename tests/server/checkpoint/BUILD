@@ -26,9 +26,11 @@ cc_test(
         "//tests/cli:conftest.py",
         "//tests/cli:program.py",
         "//tests/data:format_1",
+        "//tests/data:format_2",
         "//tests/python:jobs.py",
     ],
 ) for name in [
+    "elastic_format_test",
     "faults_test",
     "stored_format_test",
 ]]
