@@ -3,12 +3,15 @@ package(default_visibility = ["//tests:__subpackages__"])
 cc_library(
     name = "model",
     srcs = [
+        "check.cc",
         "digits.cc",
         "network.cc",
     ],
     hdrs = [
+        "check.h",
         "digits.h",
         "network.h",
+        "recipe.h",
     ],
     deps = [
         "//tensor",
@@ -16,20 +19,19 @@ cc_library(
     ],
 )
 
-cc_binary(
-    name = "train",
-    srcs = [
-        "check.cc",
-        "check.h",
-        "train.cc",
-    ],
+[cc_binary(
+    name = name,
+    srcs = [name + ".cc"],
     deps = [
         ":model",
         "//client",
         "//tensor",
         "@deps//:absl",
     ],
-)
+) for name in [
+    "elastic",
+    "train",
+]]
 
 genrule(
     name = "data",
@@ -47,5 +49,15 @@ sh_binary(
         ":train",
         "//cli:gradkv",
         "//examples/topologies:four_gpus.txt",
+    ],
+)
+
+sh_binary(
+    name = "elastic_demo",
+    srcs = ["elastic_demo.sh"],
+    data = [
+        "digits.txt",
+        ":elastic",
+        "//cli:gradkv",
     ],
 )

@@ -3,7 +3,6 @@
 //   gradkv launch --hosts 2 --workers 4 -- train digits.txt
 
 #include <cstdint>
-#include <cstdio>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -13,26 +12,17 @@
 #include "examples/digits/check.h"
 #include "examples/digits/digits.h"
 #include "examples/digits/network.h"
+#include "examples/digits/recipe.h"
 #include "tensor/status_macros.h"
 
 namespace digits {
 namespace {
-
-constexpr float kLearningRate = 0.5F;
-constexpr int kGlobalBatch = 64;
-constexpr int kEpochs = 20;
 
 struct Trained {
   Weights weights = InitialWeights();
   std::vector<int64_t> history;  // Pairs of a step and a sample that this worker used in it.
   int64_t steps = 0;
 };
-
-void PrintProgress(int64_t epoch, const Weights& weights, const Dataset& dataset) {
-  absl::PrintF("epoch %2d/%d  training loss %.4f  held-out accuracy %.1f%%\n", epoch + 1, kEpochs,
-               Loss(weights, dataset.train), 100 * Accuracy(weights, dataset.held_out));
-  std::fflush(stdout);
-}
 
 absl::StatusOr<Trained> Train(gradkv::Client& kv, const Dataset& dataset) {
   Trained trained;
@@ -79,7 +69,8 @@ absl::Status Check(gradkv::Client& kv, const Dataset& dataset, const Trained& tr
     const auto pairs = history.values<int64_t>();
     for (size_t i = 0; i < pairs.size(); i += 2) global_batches[pairs[i]].push_back(pairs[i + 1]);
   }
-  return CheckResult(trained.weights, dataset, global_batches, kLearningRate);
+  return CheckResult(trained.weights, dataset, TrainAlone(dataset, global_batches),
+                     "a single process on the same batches");
 }
 
 absl::Status Run(const std::string& path) {

@@ -17,6 +17,17 @@ def test_demo_learns_what_one_process_would():
     assert float(re.search(r"on the same batches: (\S+)", demo.stdout)[1]) < 1e-4
 
 
+def test_elastic_demo_ends_as_an_undisturbed_run_would():
+    program = "examples/digits/elastic_demo"
+    demo = subprocess.run(program, capture_output=True, text=True, timeout=240)
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    assert re.search(r"(?s)host A dies.*dealt to 4 .*host D joins.*host B is", demo.stdout)
+    assert "has failed" not in demo.stdout.partition("preempted")[2]
+    assert f"{20 * 1438} samples counted once, 0 lost, 0 repeated" in demo.stdout
+    assert float(re.search(r"359 held-out samples: (\S+)%", demo.stdout)[1]) >= 95
+    assert float(re.search(r"an undisturbed run: (\S+)", demo.stdout)[1]) < 1e-4
+
+
 def test_low_accuracy_fails(folder):
     with open(DIGITS) as samples:
         noise = [f"{number % 7}{line[1:]}" for number, line in enumerate(samples) if number < 100]
