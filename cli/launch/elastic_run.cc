@@ -35,10 +35,10 @@ int ElasticRun::Run() {
            CountWorkers(State::kRunning) + CountWorkers(State::kResting) == 0;
   };
   while (!over()) {
+    Count();
     for (auto& [name, member] : members_) {
       if (member.state == State::kResting && member.start <= absl::Now()) Restart(member);
     }
-    Count();
     supervisor_.HandleEventsUntil(over, absl::Now() + kTick);
   }
   if (options_.drains && stop_signals_ == std::vector{SIGTERM}) Drain();

@@ -33,8 +33,10 @@ filegroup(
     data = [":fixtures"],
 ) for name in [
     "bench_test",
+    "elastic_jobs_test",
     "launch_ending_test",
     "launch_output_test",
+    "launch_restarts_test",
     "launch_test",
     "protocol_test",
     "serve_test",
@@ -47,6 +49,17 @@ pytest(
     data = [
         ":fixtures",
         "//examples/digits:demo",
+        "//examples/digits:elastic_demo",
+    ],
+)
+
+pytest(
+    name = "launch_elastic_test",
+    data = [
+        "elastic_worker.py",
+        ":fixtures",
+        "//client/python",
+        "//tests/etcd",
     ],
 )
 

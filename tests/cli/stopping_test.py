@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import grpc
 import numpy as np
 import pytest
 
@@ -52,6 +53,17 @@ def test_a_worker_frozen_in_a_reply_does_not_keep_the_daemon(serve):
     finally:
         worker.kill()
         worker.wait()
+
+
+def test_a_reply_left_unread_ends_the_stream_with_the_cause(serve):
+    daemon = serve("--liveness-timeout", 3)
+    with Session(daemon.address) as worker:
+        worker.join().call(init={"key": "w"}, **tensor(LARGE))
+        worker.send(pull={"key": "w"})
+        wait_for(lambda: "lost rank 0" in daemon.log.read_text(), "the loss")
+        with pytest.raises(grpc.RpcError, match="unread") as error:
+            worker.receive()
+    assert error.value.code() == grpc.StatusCode.DEADLINE_EXCEEDED
 
 
 def test_sigusr1_serves_a_waiting_worker_and_stops_helping(serve):
