@@ -64,7 +64,6 @@ class Ledger:
         self._sent: dict[int, _Entry] = {}
         self._unsent: collections.deque[_Entry] = collections.deque()
         self._deal_is_lost = False
-        self._abandoning: _Entry | None = None  # Nobody waits for it, so later requests have to.
         # Answered, but known to that session alone. By key, and for Leave under None.
         self._standing: dict[str | None, _Entry] = {}
 
@@ -122,7 +121,7 @@ class Ledger:
         entries = [*self._sent.values(), *self._unsent]
         self._sent.clear()
         self._unsent.clear()
-        self._session = self._abandoning = None
+        self._session = None
         return entries
 
     def _flush(self) -> None:
@@ -130,15 +129,13 @@ class Ledger:
         if session is None and self._unsent and self._unsent[0].verb == "close":
             self.is_closed = True  # There is nothing to rejoin for.
             self._unsent.popleft().answer_emptily()
-        while self._unsent and session and not session.is_lost and not self._abandoning:
+        while self._unsent and session and not session.is_lost:
             entry = self._unsent.popleft()
             self._sent[entry.number] = entry
             sent = session.send(entry.what, copy.deepcopy(entry.request), entry.data)
             sent.add_done_callback(functools.partial(self._on_answer, entry))
             if entry.follows_deal:
                 entry.data = b""
-            if entry.request.commit.abandon:
-                self._abandoning = entry
 
     def _on_answer(self, entry: _Entry, sent: asyncio.Future[Answer]) -> None:
         error = sent.exception()
@@ -150,9 +147,6 @@ class Ledger:
             self._learn(entry, sent.result().reply)
             entry.answer.set_result(sent.result())
         self.is_closed |= entry.verb == "close"
-        if self._abandoning is entry:
-            self._abandoning = None
-            self._flush()
 
     def _learn(self, entry: _Entry, reply: pb.Reply) -> None:
         if entry.verb == "next_step":
