@@ -7,7 +7,9 @@ exports_files(
 
 COMMON = [
     "conftest.py",
+    "elastic_jobs.py",
     "jobs.py",
+    "scripts.py",
     "//cli:gradkv",
     "//client/python",
     "//tests/cli:conftest.py",
@@ -22,10 +24,13 @@ COMMON = [
     "calls_test",
     "checkpoints_test",
     "connect_test",
+    "elastic_calls_test",
     "failures_test",
     "optimizers_test",
     "processes_test",
+    "rejoining_test",
     "root_test",
+    "steps_test",
     "store_test",
     "tables_test",
     "tensors_test",

@@ -7,6 +7,7 @@ import pytest
 from tests.cli.conftest import address, folder, serve, token  # noqa: F401
 from tests.cli.program import PATIENCE, Daemon, reserved_address
 from tests.python import jobs
+from tests.python.scripts import script  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import signal
 import tempfile
 import threading
 from pathlib import Path
@@ -14,7 +15,7 @@ from torch.testing import assert_close
 
 import gradkv
 from tests.cli import program
-from tests.python import jobs, simulated_cuda
+from tests.python import elastic_jobs, jobs, simulated_cuda
 from tests.python.simulated_cuda import Stream, count, upload
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -306,3 +307,40 @@ def test_without_ipc_tensors_go_through_the_host_with_one_warning(
         jobs.run([address], 2, work)
     assert len(caught) == 2
     assert all(cause in str(warning.message) for warning in caught)
+
+
+def test_an_elastic_worker_gives_up_a_dead_daemons_gpu_memory(serve, address):
+    hosts = elastic_jobs.Hosts(serve, address, 2, program=ON_DOUBLES)
+
+    def work(kv, host):
+        x, out, results = kv.empty(4, device=GPU), full(0), []
+        kv.init("k", full(5), optimizer=gradkv.Sgd(1))
+        for step in kv.steps("train", size=2, global_batch=2, epochs=2):
+            kv.barrier()
+            strikes = (host, step.number, hosts.restarts) == (1, 1, 0)
+            if strikes:
+                hosts.signal(1, signal.SIGSTOP)
+            x.copy_(full(1))
+            with torch.cuda.stream(side := Stream(0)), side.held():  # So each takes an event.
+                pending = [kv.pull_async("k", out), kv.all_reduce_async("a", x)]
+            if strikes:
+                hosts.restart(1)
+            with torch.cuda.stream(side):
+                results.append([future.result().tolist()[0] for future in pending])
+            kv.push("k", full(1))
+            step.commit()
+        return results
+
+    assert elastic_jobs.run(hosts.addresses, work) == [[[5, 2], [3, 0], [3, 2]]] * 2
+
+
+def test_an_elastic_worker_shares_gpu_memory_again_after_rejoining(addresses):
+    with elastic_jobs.connect(addresses[0]) as kv:
+        x = full(1)
+        for _ in range(2):
+            with elastic_jobs.one_step(kv) as step:
+                with copies(2):
+                    kv.all_reduce("a", x)
+                elastic_jobs.cut(kv)
+                assert not step.commit()
+        program.wait_for(lambda: count("open_handles") == 0, "the lost sessions' handles")
