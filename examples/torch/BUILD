@@ -1,6 +1,7 @@
 exports_files(
     [
         "diloco.py",
+        "elastic.py",
         "ratings.py",
         "train.py",
     ],

@@ -16,6 +16,7 @@ filegroup(
     data = [":fixtures"],
 ) for name in [
     "data_parallel_test",
+    "elastic_test",
     "embedding_test",
     "local_sgd_test",
     "publishing_test",
@@ -23,6 +24,22 @@ filegroup(
     "traffic_test",
     "training_test",
 ]]
+
+pytest(
+    name = "elastic_state_test",
+    data = [
+        "state_format_1.bin",
+        ":fixtures",
+    ],
+)
+
+pytest(
+    name = "elastic_failure_test",
+    data = [
+        "elastic_worker.py",
+        ":fixtures",
+    ],
+)
 
 pytest(
     name = "cuda_test",
@@ -40,6 +57,7 @@ pytest(
         "resuming_worker.py",
         ":fixtures",
         "//examples/torch:diloco.py",
+        "//examples/torch:elastic.py",
         "//examples/torch:ratings.py",
         "//examples/torch:train.py",
     ],

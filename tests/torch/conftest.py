@@ -59,6 +59,29 @@ def run(daemon):
 
 
 @pytest.fixture
+def run_elastic(daemon):
+    """run_elastic(n, worker) calls worker(kv) n times, in a new job that waits for all of them."""
+
+    def run(count, worker, **options):
+        options = {"job": f"job {next(JOBS)}", "elastic": True, "min_workers": count} | options
+
+        def work(_):
+            with gradkv.connect(daemon.address, **options) as kv:
+                return worker(kv)
+
+        return on_threads(count, work)
+
+    return run
+
+
+@pytest.fixture
+def alone(daemon):
+    """The only worker of an elastic job."""
+    with gradkv.connect(daemon.address, job=f"job {next(JOBS)}", elastic=True) as kv:
+        yield kv
+
+
+@pytest.fixture
 def join(daemon):
     """join(n) gives all clients of a new job, for a test that forks and so runs no threads."""
     with contextlib.ExitStack() as stack:

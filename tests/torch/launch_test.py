@@ -42,6 +42,14 @@ def test_example_with_batches_of_128_and_16_ends_as_one_process_does(tmp_path):
     torch.testing.assert_close(torch.load(tmp_path / "weights"), trained_alone(5))
 
 
+def test_elastic_example_ends_as_one_process_does(tmp_path):
+    arguments = "--epochs", 5, "--min-workers", 2, "--save", tmp_path / "weights"
+    output = launch("examples/torch/elastic.py", *arguments, flags=["--elastic"])
+    torch.testing.assert_close(torch.load(tmp_path / "weights"), trained_alone(5))
+    (accuracy,) = re.findall(r"epoch 4: (\S+)%", output)
+    assert float(accuracy) >= 85
+
+
 def test_example_learns_under_torchrun(daemon, tmp_path):
     # It meets through a file, since its TCP store would listen on every interface.
     meeting = [
