@@ -125,7 +125,10 @@ absl::Status StepRequests::Consider(Call& call, Hand& hand) {
                         : StepsLeft(plan, 0) == 0 ? Answer::kOver
                                                   : Answer::kNotYet;
   if (answer != Answer::kNotYet) {
-    if (!seated_to_step) StepOut(hand, /*benched=*/false);
+    // A joiner that finds its loop over may never come to the one that the others are in.
+    if (!seated_to_step || (answer == Answer::kOver && !hand.worker.informed())) {
+      StepOut(hand, /*benched=*/false);
+    }
     v1::Reply reply = NewReply(call, hand);
     answer == Answer::kOver ? reply.mutable_step()->set_over(true)
                             : reply.mutable_step()->set_state_wanted(true);
