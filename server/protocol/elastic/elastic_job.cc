@@ -312,6 +312,14 @@ void ElasticJob::AnswerJoins() {
     if (!hand.joining) continue;
     if (hand.seated()) {
       if (!current_->serving() || exit_) continue;
+      const uint64_t rejoins = hand.joining->rejoins;
+      if (rejoins != 0 && rejoins != view()->proto().incarnation() &&
+          holdings_->progress->loops().empty()) {
+        SendAway(uint64_t{session},
+                 {absl::NotFoundError(
+                     "it has ended while this worker was away, before its first checkpoint")});
+        continue;
+      }
       v1::Reply reply;
       reply.set_incarnation(view()->proto().incarnation());
       actions_.answers.push_back(
