@@ -58,6 +58,13 @@ absl::StatusOr<Plan> PlanOfRest(const v1::NextStep& request, const peer::Progres
   return Plan::Parse(plan, std::max(1, workers));
 }
 
+bool IsSameLoop(const v1::NextStep& a, const v1::NextStep& b) {
+  const auto precedes = [](const v1::BatchPlan& first, const v1::BatchPlan& second) {
+    return first.has_end_epoch() && first.end_epoch() <= second.start().epoch();
+  };
+  return a.name() == b.name() && !precedes(a.plan(), b.plan()) && !precedes(b.plan(), a.plan());
+}
+
 absl::Status CheckSameSteps(const v1::NextStep& own, const v1::NextStep& leaders) {
   if (DescribeSteps(own) == DescribeSteps(leaders)) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("this worker has ", DescribeSteps(own),

@@ -17,7 +17,10 @@ namespace gradkv {
 absl::StatusOr<Plan> PlanOfRest(const v1::NextStep& request, const peer::Progress& progress,
                                 int workers);
 
-// For two requests with one name. InvalidArgument that shows both.
+// They have one name, and are not passes over different epochs.
+bool IsSameLoop(const v1::NextStep& a, const v1::NextStep& b);
+
+// For two requests for one loop. InvalidArgument that shows both.
 absl::Status CheckSameSteps(const v1::NextStep& own, const v1::NextStep& leaders);
 
 int64_t StepsDone(const peer::Progress& progress, const std::string& name);

@@ -137,7 +137,7 @@ absl::Status StepRequests::Consider(Call& call, Hand& hand) {
   }
   if (!seated_to_step) return ConsiderOutsider(call, hand);
   if (!opening_) return absl::OkStatus();
-  if (request.name() != opening_->request().name()) {
+  if (!IsSameLoop(request, opening_->request())) {
     StepOut(hand, /*benched=*/true);
     return absl::OkStatus();
   }
@@ -151,15 +151,15 @@ absl::Status StepRequests::Consider(Call& call, Hand& hand) {
 absl::Status StepRequests::ConsiderOutsider(const Call& call, Hand& hand) const {
   const peer::Progress& progress = *holdings_.progress;
   const v1::NextStep& latest = opening_ ? opening_->request() : progress.latest();
-  const bool same_name = latest.name() == call.name;
+  const bool same_loop = IsSameLoop(latest, call.next_step);
   if (const absl::StatusOr<Plan> rest = PlanOfRest(latest, progress, 1);
-      same_name && rest.ok() && StepsLeft(*rest, 0) > 0) {
+      same_loop && rest.ok() && StepsLeft(*rest, 0) > 0) {
     const absl::Status same = CheckSameSteps(call.next_step, latest);
     if (!same.ok()) StepOut(hand, /*benched=*/false);
     GRADKV_RETURN_IF_ERROR(same);
   }
-  const bool likely = same_name || headcount_.paused() || latest.name().empty();
-  if (headcount_.stepping == 0 || (opening_ && same_name) || (likely && !hand.worker.benched())) {
+  const bool likely = same_loop || headcount_.paused() || latest.name().empty();
+  if (headcount_.stepping == 0 || (opening_ && same_loop) || (likely && !hand.worker.benched())) {
     hand.worker.set_stepping(true);
     hand.worker.set_benched(false);
   }
