@@ -48,8 +48,10 @@ struct Grievances {
 };
 
 // Daemons that have the job's keys decide, so that a newcomer cannot evict them.
-bool HasVote(const peer::View& view, const peer::View::Host& host) {
-  return !host.newcomer() || std::ranges::all_of(view.hosts(), &peer::View::Host::newcomer);
+bool HasVote(const Succession& succession, const peer::View::Host& host) {
+  return !host.newcomer() ||
+         std::ranges::any_of(succession.reports(), &Succession::Report::settled) ||
+         std::ranges::all_of(succession.view().hosts(), &peer::View::Host::newcomer);
 }
 
 std::map<uint64_t, Grievances> CountGrievances(const Succession& succession) {
@@ -62,7 +64,9 @@ std::map<uint64_t, Grievances> CountGrievances(const Succession& succession) {
     for (const Succession::Eviction& suspicion : report->suspects()) {
       if (!IsMember(succession, suspicion.daemon())) continue;
       Grievances& of_suspect = all[suspicion.daemon()];
-      of_suspect.accusers += HasVote(succession.view(), host) ? 1 : 0;
+      // One that is leaving would end the job by evicting its only heir.
+      const bool disinherits = host.leaving() && succession.view().hosts_size() == 2;
+      of_suspect.accusers += HasVote(succession, host) && !disinherits ? 1 : 0;
       of_suspect.suspected = true;
       for (Grievances* end : {&of_suspect, &all[daemon]}) {
         ++end->links;
@@ -77,19 +81,20 @@ std::map<uint64_t, Grievances> CountGrievances(const Succession& succession) {
 // view, or the end of the suspect's lease, or else time. False if nobody is to go yet.
 bool EvictOne(Succession& succession, const Daemons& live, double waited) {
   const peer::View& view = succession.view();
-  const auto voters =
-      std::ranges::count_if(view.hosts(), [&](const auto& host) { return HasVote(view, host); });
+  const auto voters = std::ranges::count_if(
+      view.hosts(), [&](const auto& host) { return HasVote(succession, host); });
   std::map<uint64_t, Grievances> grievances = CountGrievances(succession);
   const peer::View::Host* worst = nullptr;
   const auto blame = [&](const peer::View::Host& host) {
-    return std::pair(grievances[host.daemon().id()].links, host.newcomer());
+    return std::tuple(grievances[host.daemon().id()].links, !HasVote(succession, host),
+                      host.leaving());
   };
   for (const peer::View::Host& host : view.hosts()) {
     const uint64_t daemon = host.daemon().id();
     if (!IsMember(succession, daemon)) continue;
     const Grievances& own = grievances[daemon];
     const bool silent = !HasEntry(succession.reports(), daemon);
-    const bool outvoted = 2 * own.accusers >= (HasVote(view, host) ? voters : 1);
+    const bool outvoted = 2 * own.accusers >= voters;
     if (outvoted || (own.suspected && (!live.contains(daemon) || (silent && waited >= 1)))) {
       Evict(succession, daemon, own.why);
       return true;
