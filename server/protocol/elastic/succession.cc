@@ -79,7 +79,7 @@ std::map<uint64_t, Grievances> CountGrievances(const Succession& succession) {
 
 // A daemon that is cut off suspects all the others, so one accuser is not enough: it takes half the
 // view, or the end of the suspect's lease, or else time. False if nobody is to go yet.
-bool EvictOne(Succession& succession, const Daemons& live, double waited) {
+bool EvictOne(Succession& succession, const Daemons& live, uint64_t self, double waited) {
   const peer::View& view = succession.view();
   const auto voters = std::ranges::count_if(
       view.hosts(), [&](const auto& host) { return HasVote(succession, host); });
@@ -103,9 +103,11 @@ bool EvictOne(Succession& succession, const Daemons& live, double waited) {
       Evict(succession, daemon, "it took no part in a change of view");
       return true;
     }
+    // If this daemon is the most to blame and nobody evicts it, those that it suspects are gone.
+    if (daemon == self && waited >= 2) continue;
     if (own.links > 0 && (worst == nullptr || blame(host) >= blame(*worst))) worst = &host;
   }
-  if (worst == nullptr || waited < 1) return false;
+  if (worst == nullptr || worst->daemon().id() == self || waited < 1) return false;
   Evict(succession, worst->daemon().id(), grievances[worst->daemon().id()].why);
   return true;
 }
@@ -141,7 +143,8 @@ void AmendView(Succession& succession, const Daemons& live, const Testimony& tes
     Evict(succession, testimony.daemon, *testimony.resignation);
   } else if (testimony.report) {
     PutEntry(*succession.mutable_reports(), *testimony.report);
-    while (IsMember(succession, testimony.daemon) && EvictOne(succession, live, testimony.waited)) {
+    while (IsMember(succession, testimony.daemon) &&
+           EvictOne(succession, live, testimony.daemon, testimony.waited)) {
     }
   }
   Succeed(succession, live);
