@@ -112,8 +112,8 @@ cc_library(
 cc_test(
     name = "elastic_test",
     srcs = [
-        "elastic_job.h",
         "elastic_loss_test.cc",
+        "elastic_run.h",
         "elastic_steps_test.cc",
     ],
     copts = QUICK,

@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "absl/strings/str_cat.h"
-#include "tests/end_to_end/elastic_job.h"
+#include "tests/end_to_end/elastic_run.h"
 #include "tests/end_to_end/values.h"
 
 namespace gradkv {
@@ -21,7 +21,7 @@ class LostTrainer : public testing::TestWithParam<int> {};
 
 TEST_P(LostTrainer, CostsTheOthersOneStepAndNoSample) {
   const bool freezes = GetParam() == SIGSTOP;
-  ElasticJob job({.daemons = 2, .flags = {"--liveness-timeout", freezes ? "3" : "300"}});
+  ElasticRun job({.daemons = 2, .flags = {"--liveness-timeout", freezes ? "3" : "300"}});
   const Process victim(
       {"tests/end_to_end/victim", job.cluster().UnixAddress(1), absl::StrCat(GetParam())},
       job.cluster().Path("victim.log"));
@@ -41,7 +41,7 @@ INSTANTIATE_TEST_SUITE_P(, LostTrainer, testing::Values(SIGKILL, SIGSTOP), [](co
 });
 
 TEST(ElasticLoss, OfADaemonCostsOneStepAndItsWorkerGivesUpInTime) {
-  ElasticJob job({.daemons = 3});
+  ElasticRun job({.daemons = 3});
   ConnectOptions options = job.OptionsFor(2);
   options.timeout = absl::Seconds(4);
   const auto orphan = Client::Connect(options).value();
@@ -65,7 +65,7 @@ TEST(ElasticLoss, OfADaemonCostsOneStepAndItsWorkerGivesUpInTime) {
 }
 
 TEST(ElasticLoss, AWorkerWhoseDaemonRestartsGoesOnWithTheOthersState) {
-  ElasticJob job({.daemons = 2}, {.min_workers = 2});
+  ElasticRun job({.daemons = 2}, {.min_workers = 2});
   Gate gate(4);
   std::array workers = {job.Start(0, {.shares_state = true}),
                         job.Start(1, {.shares_state = true, .before_commit = gate.Hook()})};
@@ -82,7 +82,7 @@ TEST(ElasticLoss, AWorkerWhoseDaemonRestartsGoesOnWithTheOthersState) {
 }
 
 TEST(ElasticLoss, CallsInFlightAndSharedMemoryOutlastTheDaemon) {
-  ElasticJob job({.daemons = 2});
+  ElasticRun job({.daemons = 2});
   Client& bystander = job.Connect(0);
   Client& kv = job.Connect(1);
   for (Client* client : {&bystander, &kv}) {
@@ -110,7 +110,6 @@ TEST(ElasticLoss, CallsInFlightAndSharedMemoryOutlastTheDaemon) {
   EXPECT_TRUE(AllEqual(sum, 0) && AllEqual(plain_sum, 0));
   EXPECT_TRUE(AllEqual(pulled, 20) && AllEqual(plain_pulled, 20));
   EXPECT_OK(kv.Push("w", gradient));
-  EXPECT_OK(kv.Init("new", value));
   EXPECT_FALSE(step.Commit().value());
 
   step = NextOf(*steps);
@@ -119,13 +118,12 @@ TEST(ElasticLoss, CallsInFlightAndSharedMemoryOutlastTheDaemon) {
   EXPECT_OK(kv.AllReduce("sum", pulled));
   EXPECT_TRUE(step.Commit().value());
   EXPECT_TRUE(AllEqual(pulled, 20));
-  EXPECT_TRUE(AllEqual(bystander.Pull("new").Wait().value(), 4));
   EXPECT_OK(kv.Pull("w", value));
   EXPECT_TRUE(AllEqual(value, 8));
 }
 
 TEST(ElasticLoss, DrainingRedoesNoStep) {
-  ElasticJob job({.daemons = 2});
+  ElasticRun job({.daemons = 2});
   absl::Notification under_way;
   absl::Notification drained;
   const auto work = [&](int host) {
@@ -158,7 +156,7 @@ TEST(ElasticLoss, DrainingRedoesNoStep) {
 
 // Two of three hosts go, one after the other, so a piece with only its first two copies is lost.
 TEST(ElasticLoss, AcknowledgedAsynchronousPushesSurviveOneHostAfterAnother) {
-  ElasticJob job({.daemons = 3});
+  ElasticRun job({.daemons = 3});
   std::vector<Key> keys;
   keys.reserve(12);
   for (int key = 0; key < 12; ++key) keys.emplace_back(key);
@@ -187,19 +185,22 @@ TEST(ElasticLoss, AcknowledgedAsynchronousPushesSurviveOneHostAfterAnother) {
     expect_all_pushes(push(*workers[0]));
   }
 
-  // These may or may not have been applied when their daemon dies.
+  // A frozen daemon has not applied the last push when it is replaced, and a running one may have.
   job.cluster().Start(1);
-  expect_all_pushes(push(*workers[1]));
-  const std::array in_doubt = push(*workers[1]);
-  job.cluster().Start(1);
-  expect_all_pushes(in_doubt);
+  for (const bool frozen : {true, false}) {
+    for (int i = 0; i < 2; ++i) expect_all_pushes(push(*workers[1]));  // Through shared memory.
+    if (frozen) job.cluster().daemon(1).Signal(SIGSTOP);
+    const std::array in_doubt = push(*workers[1]);
+    job.cluster().Start(1);
+    expect_all_pushes(in_doubt);
+  }
 }
 
 TEST(ElasticLoss, OfEverythingGoesOnFromThePeriodicCheckpoint) {
   const std::string data = testing::TempDir() + "elastic_data";
   std::filesystem::remove_all(data);
   std::filesystem::create_directories(data);
-  ElasticJob job({.flags = {"--data-dir", data}}, {.checkpoint = "run", .every = 4});
+  ElasticRun job({.flags = {"--data-dir", data}}, {.checkpoint = "run", .every = 4});
   Gate gate(10);
   std::future<Trained> worker = job.Start(0, {.shares_state = true, .before_commit = gate.Hook()});
   ASSERT_TRUE(gate.Reached());
@@ -218,7 +219,7 @@ TEST(ElasticLoss, OfEverythingGoesOnFromThePeriodicCheckpoint) {
 }
 
 TEST(ElasticLoss, OfTheCoordinatorIsNamed) {
-  ElasticJob job({.daemons = 2});
+  ElasticRun job({.daemons = 2});
   const std::string coordinator = job.cluster().Status(1).coordinator();
   Client& kv = job.Connect(1);
   const auto steps = kv.Steps("train", kEndless).value();

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "absl/time/clock.h"
-#include "tests/end_to_end/elastic_job.h"
+#include "tests/end_to_end/elastic_run.h"
 #include "tests/end_to_end/values.h"
 
 namespace gradkv {
@@ -19,7 +19,7 @@ using ::testing::SizeIs;
 
 // Runs `work` on two workers of two hosts, once both are in the steps.
 void RunPair(const std::function<void(Client&)>& init, const std::function<void(Client&)>& work) {
-  ElasticJob job({.daemons = 2});
+  ElasticRun job({.daemons = 2});
   const auto run = [&](int host) {
     Client& kv = job.Connect(host);
     init(kv);
@@ -32,7 +32,7 @@ void RunPair(const std::function<void(Client&)>& init, const std::function<void(
 }
 
 TEST(ElasticSteps, UndisturbedTheyEqualOneProcessAndLeaveNothingBehind) {
-  ElasticJob job({.daemons = 2});
+  ElasticRun job({.daemons = 2});
   const Regimen regimen{.company = 3, .after_commit = [](Client& kv, const Step& step) {
                           EXPECT_EQ(step.world_size, 3);
                           EXPECT_EQ(kv.world_size(), 3);
@@ -65,7 +65,7 @@ TEST(ElasticSteps, UndisturbedTheyEqualOneProcessAndLeaveNothingBehind) {
 }
 
 TEST(ElasticSteps, ACapGivesMicroBatchesAndAheadShowsTheNextDeal) {
-  ElasticJob job({.daemons = 2});
+  ElasticRun job({.daemons = 2});
   std::vector<int64_t> foreseen;
   Regimen capped{.company = 2, .before_commit = [&](const Step& step) {
                    EXPECT_THAT(step.micro_batches, SizeIs(step.is_new_epoch ? 1 : 2));
@@ -83,7 +83,7 @@ TEST(ElasticSteps, ACapGivesMicroBatchesAndAheadShowsTheNextDeal) {
 }
 
 TEST(ElasticSteps, ANewHostGetsWeightsOptimizerStatePositionAndSharedState) {
-  ElasticJob job({.daemons = 2, .started = false});
+  ElasticRun job({.daemons = 2, .started = false});
   job.cluster().Start(0);
   Gate gate(5);
   std::future<Trained> first = job.Start(0, {.shares_state = true,
@@ -104,7 +104,7 @@ TEST(ElasticSteps, ANewHostGetsWeightsOptimizerStatePositionAndSharedState) {
 }
 
 TEST(ElasticSteps, TooFewWorkersPauseUntilAnotherComes) {
-  ElasticJob job({.daemons = 2}, {.min_workers = 2});
+  ElasticRun job({.daemons = 2}, {.min_workers = 2});
   std::future<void> brief = std::async(std::launch::async, [&] {
     Client& kv = job.Connect(1);
     Muster(kv, 2);
@@ -124,7 +124,7 @@ TEST(ElasticSteps, TooFewWorkersPauseUntilAnotherComes) {
 }
 
 TEST(ElasticSteps, AJoinerWithOtherArgumentsIsRefusedAndALateOneGetsNoSteps) {
-  ElasticJob job({.daemons = 2});
+  ElasticRun job({.daemons = 2});
   Client& leader = job.Connect(0);
   {
     const auto steps = leader.Steps("other", kEndless).value();
@@ -214,7 +214,7 @@ TEST(ElasticSteps, AnAbandonedOneLeavesNoRowsResidualsOrUpdatesBehind) {
 }
 
 TEST(ElasticSteps, MisuseFailsAlone) {
-  ElasticJob job({});
+  ElasticRun job({});
   Client& kv = job.Connect(0);
   Floats x = {1};
   ASSERT_OK(kv.Init("w", x));
@@ -252,7 +252,7 @@ TEST(ElasticSteps, MisuseFailsAlone) {
 }
 
 TEST(ElasticSteps, AWorkerThatDropsOutOfThemIsReplacedAndOneThatClosesEndsTheJob) {
-  ElasticJob job({});
+  ElasticRun job({});
   const auto take_one = [&](const std::function<void(Client&)>& then) {
     const auto kv = Client::Connect(job.OptionsFor(0)).value();
     const auto steps = kv->Steps("train", kEndless).value();
@@ -274,7 +274,7 @@ TEST(ElasticSteps, AWorkerThatDropsOutOfThemIsReplacedAndOneThatClosesEndsTheJob
 }
 
 TEST(ElasticSteps, ASlowWorkerIsWaitedFor) {
-  ElasticJob job({.daemons = 2, .flags = {"--liveness-timeout", "3"}});
+  ElasticRun job({.daemons = 2, .flags = {"--liveness-timeout", "3"}});
   std::future<Trained> slow = job.Start(1, {.company = 2, .before_commit = [](const Step& step) {
                                               if (step.number == 3)
                                                 absl::SleepFor(absl::Seconds(5));
@@ -284,7 +284,7 @@ TEST(ElasticSteps, ASlowWorkerIsWaitedFor) {
 }
 
 TEST(ElasticSteps, OneThatMissesTheProgressTimeoutIsDismissedAndComesBack) {
-  ElasticJob job({.daemons = 2, .flags = {"--progress-timeout", "3"}});
+  ElasticRun job({.daemons = 2, .flags = {"--progress-timeout", "3"}});
   Gate gate(3);
   std::future<Trained> stuck = job.Start(1, {.company = 2, .before_commit = gate.Hook()});
   const Trained punctual = Train(job.Connect(0), {.company = 2});

@@ -25,7 +25,7 @@ class Player {
  public:
   Player(Client& kv, uint32_t seed) : kv_(kv), random_(seed) {}
 
-  Results Play(const std::vector<Step>& script) {
+  Results Play(const std::vector<ScriptStep>& script) {
     for (size_t step = 0; step < script.size() && !testing::Test::HasFailure(); ++step) {
       std::vector<size_t> order(script[step].size());
       std::iota(order.begin(), order.end(), 0);
@@ -155,7 +155,7 @@ TEST_P(RandomCalls, MatchTheModelWithTheSameBitsOnEveryRankAndRun) {
   const Job& job = GetParam().job;
   const auto world = static_cast<int>(job.hosts.size());
   const uint32_t seed = GTEST_FLAG_GET(random_seed) + 100 * GetParam().cluster.daemons + world;
-  const std::vector<Step> script = RandomScript(seed, world, /*steps=*/20);
+  const std::vector<ScriptStep> script = RandomScript(seed, world, /*steps=*/20);
   std::vector<Results> results(size_t{2} * world);
   for (const int first : {0, world}) {
     cluster.Run(job, [&](Client& kv) {

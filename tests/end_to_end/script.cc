@@ -41,8 +41,8 @@ class Writer {
  public:
   Writer(uint32_t seed, int world_size) : random_(seed), world_size_(world_size) {}
 
-  Step NextStep() {
-    Step step;
+  ScriptStep NextStep() {
+    ScriptStep step;
     for (int i = 0; i < 6; ++i) {
       // A key and a collective may have the same name.
       if (Below(4) > 0) step.push_back(OnKey(absl::StrCat("name", i)));
@@ -154,9 +154,9 @@ class Writer {
 
 }  // namespace
 
-std::vector<Step> RandomScript(uint32_t seed, int world_size, int steps) {
+std::vector<ScriptStep> RandomScript(uint32_t seed, int world_size, int steps) {
   Writer writer(seed, world_size);
-  std::vector<Step> script(steps);
+  std::vector<ScriptStep> script(steps);
   std::ranges::generate(script, [&] { return writer.NextStep(); });
   return script;
 }

@@ -42,9 +42,9 @@ struct Operation {
 };
 
 // Operations on distinct names, which every worker may start in an order of its own.
-using Step = std::vector<Operation>;
+using ScriptStep = std::vector<Operation>;
 
-std::vector<Step> RandomScript(uint32_t seed, int world_size, int steps);
+std::vector<ScriptStep> RandomScript(uint32_t seed, int world_size, int steps);
 
 }  // namespace gradkv
 

@@ -1,5 +1,5 @@
-#ifndef GRADKV_TESTS_END_TO_END_ELASTIC_JOB_H_
-#define GRADKV_TESTS_END_TO_END_ELASTIC_JOB_H_
+#ifndef GRADKV_TESTS_END_TO_END_ELASTIC_RUN_H_
+#define GRADKV_TESTS_END_TO_END_ELASTIC_RUN_H_
 
 #include <gmock/gmock.h>
 
@@ -43,9 +43,9 @@ class Gate {
 
 // One elastic job on a cluster of its own. Its workers stay connected until it goes, so that the
 // job is still there for one that comes back late.
-class ElasticJob {
+class ElasticRun {
  public:
-  explicit ElasticJob(ClusterOptions cluster, ConnectOptions options = {})
+  explicit ElasticRun(ClusterOptions cluster, ConnectOptions options = {})
       : cluster_(Patient(std::move(cluster))), options_(std::move(options)) {}
 
   Cluster& cluster() { return cluster_; }
@@ -103,4 +103,4 @@ inline constexpr StepsOptions kEndless = {.size = 100, .global_batch = 4};
 
 }  // namespace gradkv
 
-#endif  // GRADKV_TESTS_END_TO_END_ELASTIC_JOB_H_
+#endif  // GRADKV_TESTS_END_TO_END_ELASTIC_RUN_H_
