@@ -1,13 +1,7 @@
 import pytest
 
-from tests.etcd.members import Etcd
+from tests.etcd.fixtures import etcd, trio  # noqa: F401
 from tests.server.cluster.attendees import Attendee
-
-
-@pytest.fixture
-def etcd(tmp_path):
-    with Etcd(tmp_path) as running:
-        yield running
 
 
 @pytest.fixture

@@ -12,12 +12,6 @@ from tests.server.cluster.attendees import ids_in, job_in, mark_of, record
 from tests.server.cluster.relay import Relay
 
 
-@pytest.fixture
-def trio(tmp_path):
-    with Etcd(tmp_path, members=3) as running:
-        yield running
-
-
 def urls(*members):
     return ",".join(member.url for member in members)
 
