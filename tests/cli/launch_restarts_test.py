@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.program import assert_refused, finish, gradkv, wait_for
+from tests.cli.program import finish, gradkv, wait_for
 
 ELASTIC = ("launch", "--elastic")
 UNTIL_STDIN_ENDS = "[ $RANK = 0 ] && exec cat; "
@@ -111,21 +111,3 @@ def test_only_a_trial_makes_up_a_name(address, flags, variable, name):
     words = (*ELASTIC, *flags.replace("ADDRESS", address).split(), "--workers", 1)
     result = gradkv(*words, "--", "sh", "-c", "echo $GRADKV_JOB", env={"GRADKV_JOB": variable})
     assert (result.returncode, result.stdout, result.stderr) == (0, f"[worker 0] {name}\n", "")
-
-
-@pytest.mark.parametrize(
-    ("flags", "phrase"),
-    [
-        ("--workers 1 --max-restarts 2", "--elastic"),
-        ("--workers 1 --elastic --max-restarts -1", "--max-restarts"),
-        ("--workers 1 --elastic --hosts 2 --insecure --coordinator ADDRESS", "--host-rank"),
-        ("--workers 1,1 --elastic --insecure --etcd ADDRESS", "--host-rank"),
-        ("--workers 0 --elastic --insecure --etcd ADDRESS", "at least one worker"),
-        ("--workers 1 --elastic --insecure --etcd ADDRESS --coordinator ADDRESS", "--etcd"),
-        ("--workers 1 --insecure --etcd ADDRESS", "--host-rank"),
-        ("--workers 1 --cluster c", "--etcd"),
-    ],
-)
-def test_bad_flags(address, flags, phrase):
-    words = flags.replace("ADDRESS", address).split()
-    assert_refused(gradkv("launch", *words, "--", "echo", "started"), phrase)

@@ -132,6 +132,14 @@ def test_host_rank_is_decimal(token, address):
         ("--workers 1 --hosts 2 --host-rank 2 --insecure --coordinator ADDRESS", "--host-rank"),
         ("--workers 2 --world-size 4 --first-rank 3 --insecure --coordinator ADDRESS", "fit"),
         ("--workers 1,0 --host-rank 1 --insecure --coordinator ADDRESS", "gradkv serve"),
+        ("--workers 1 --max-restarts 2", "--elastic"),
+        ("--workers 1 --elastic --max-restarts -1", "--max-restarts"),
+        ("--workers 1 --elastic --hosts 2 --insecure --coordinator ADDRESS", "--host-rank"),
+        ("--workers 1,1 --elastic --insecure --etcd ADDRESS", "--host-rank"),
+        ("--workers 0 --elastic --insecure --etcd ADDRESS", "at least one worker"),
+        ("--workers 1 --elastic --insecure --etcd ADDRESS --coordinator ADDRESS", "--etcd"),
+        ("--workers 1 --insecure --etcd ADDRESS", "--host-rank"),
+        ("--workers 1 --cluster c", "--etcd"),
     ],
 )
 def test_bad_flags(address, flags, phrase):
