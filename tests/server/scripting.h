@@ -3,16 +3,11 @@
 
 // Short forms of the calls that scripted tests make.
 
-#include <cstdint>
 #include <string>
-#include <vector>
 
 #include "tests/server/simulation.h"
 
 namespace gradkv {
-
-using Values = std::vector<float>;
-using Ids = std::vector<int64_t>;
 
 Ticket Send(Simulation& job, int rank, Verb verb, const std::string& name, const Values& values);
 Ticket Send(Simulation& job, int rank, Verb verb, const std::string& name = "");
@@ -23,8 +18,6 @@ void CreateKey(Simulation& job, const std::string& name, const Values& values,
 void CreateTable(Simulation& job, const std::string& name, const UpdateRule& rule = {});
 Ticket Await(Simulation& job, Ticket ticket);
 
-Call InitCall(const std::string& name, int64_t size, const UpdateRule& rule);
-Call SetOptimizerCall(const std::string& name, const Optimizer& optimizer);
 Call CheckpointCall(Verb verb, const std::string& folder = "run");
 
 // For a table of width 1. Only a push has rows.

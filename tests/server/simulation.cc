@@ -1,13 +1,8 @@
 #include "tests/server/simulation.h"
 
-#include <algorithm>
-#include <cstring>
 #include <utility>
-#include <variant>
 
 #include "absl/log/check.h"
-#include "absl/synchronization/notification.h"
-#include "proto/convert.h"
 
 namespace gradkv {
 namespace {
@@ -33,17 +28,6 @@ View MakeView(const Simulation::Options& options) {
 HostId Id(int host) { return static_cast<HostId>(host); }
 
 }  // namespace
-
-absl::Status Outcome::status() const {
-  return reply ? FromProto(reply->error()) : absl::UnknownError("not answered");
-}
-
-Call MakeCall(Verb verb, const std::string& name, std::optional<int64_t> size) {
-  return {.verb = verb,
-          .name = name,
-          .tensor = {DType::kFloat32, {size.value_or(0)}},
-          .has_tensor = size.has_value()};
-}
 
 Simulation::Simulation(const Options& options) : random_(options.seed) {
   const View view = MakeView(options);
@@ -71,14 +55,9 @@ Ticket Simulation::Read(int host, Call call, const std::vector<float>& values) {
 }
 
 Ticket Simulation::Send(int host, Call call, const std::vector<float>& values) {
-  const Buffer buffer = Buffer::Allocate(values.size() * sizeof(float));
-  std::ranges::copy(std::as_bytes(std::span(values)), buffer.data());
-  if (call.weight > 0) call.input = buffer;
-  const bool is_output = call.verb == Verb::kAllReduce || call.verb == Verb::kPushPull;
-  if (is_output) call.output = buffer;
   call.id = ++last_call_;
   auto outcome = std::make_shared<Outcome>();
-  calls_[call.id] = {outcome, buffer, is_output};
+  calls_[call.id] = {outcome, Loan(call, values)};
   if (!hosts_[host]->dead) Perform(host, hosts_[host]->protocol->OnCall(std::move(call), now_));
   return outcome;
 }
@@ -143,7 +122,7 @@ void Simulation::Perform(int host, Actions actions) {
   }
   for (Actions::Task& task : actions.tasks) {
     events_.push_back({host, nullptr, [this, task = std::move(task)](JobProtocol& job) mutable {
-                         Execute(task);
+                         RunTask(task);
                          return job.OnTaskDone(task.id, absl::OkStatus(), now_);
                        }});
   }
@@ -161,28 +140,10 @@ void Simulation::Perform(int host, Actions actions) {
   }
 }
 
-void Simulation::Execute(Actions::Task& task) {
-  if (auto* computation = std::get_if<Actions::Computation>(&task.work)) {
-    return std::exchange(computation->run, nullptr)();
-  }
-  absl::Notification done;
-  reducer_.Run(std::get<LocalPass>(std::move(task.work)), [&done](const absl::Status& status) {
-    CHECK_OK(status);
-    done.Notify();
-  });
-  done.WaitForNotification();
-}
-
 void Simulation::Answer(Actions::Answer answer) {
   const auto entry = calls_.extract(answer.call);
   CHECK(!entry.empty()) << "a call was answered twice";
-  const Lent& lent = entry.mapped();
-  const absl::Cord data =
-      lent.is_output && answer.reply.data().empty() ? lent.buffer.Lend() : answer.reply.data();
-  lent.outcome->values.resize(data.size() / sizeof(float));
-  CopyCord(data, reinterpret_cast<std::byte*>(lent.outcome->values.data()));
-  lent.outcome->reply = std::move(answer.reply);
-  std::fill_n(lent.buffer.data(), lent.buffer.size(), std::byte{0xff});
+  *entry.mapped().outcome = entry.mapped().loan.End(std::move(answer.reply));
 }
 
 }  // namespace gradkv

@@ -1,44 +1,20 @@
 #ifndef GRADKV_TESTS_SERVER_SIMULATION_H_
 #define GRADKV_TESTS_SERVER_SIMULATION_H_
 
-#include <gmock/gmock.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
 #include <random>
 #include <string>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
-#include "server/local/cpu_reducer.h"
 #include "server/protocol/job_protocol.h"
+#include "tests/server/calls.h"
 
 namespace gradkv {
-
-// A call as its worker sees it.
-struct Outcome {
-  bool done() const { return reply.has_value(); }
-  absl::Status status() const;  // Unknown while it is not done.
-
-  std::optional<v1::Reply> reply;
-  std::vector<float> values;  // What it returned, as float32.
-};
-using Ticket = std::shared_ptr<const Outcome>;
-
-MATCHER_P2(Failed, code, message, "") {
-  *result_listener << arg->status();
-  return arg->status().code() == code &&
-         ::testing::Matches(message)(std::string(arg->status().message()));
-}
-
-MATCHER(Succeeded, "") {
-  *result_listener << arg->status();
-  return arg->status().ok();
-}
 
 // A job's daemons on one thread, with the real protocol and arithmetic. Messages and tasks wait in
 // one pool, from which a seeded generator picks, so any of them can overtake any other.
@@ -101,18 +77,14 @@ class Simulation {
 
   struct Lent {
     std::shared_ptr<Outcome> outcome;
-    Buffer buffer;
-    bool is_output;
+    Loan loan;
   };
 
   Ticket Send(int host, Call call, const std::vector<float>& values);
   void Perform(int host, Actions actions);
-  void Execute(Actions::Task& task);
   void Answer(Actions::Answer answer);
 
   std::vector<std::unique_ptr<Host>> hosts_;
-  ThreadPool pool_{1};
-  CpuReducer reducer_{pool_};
   std::mt19937_64 random_;
   absl::Time now_ = absl::UnixEpoch();
   Filter held_;
@@ -120,9 +92,6 @@ class Simulation {
   std::map<uint64_t, Lent> calls_;
   uint64_t last_call_ = 0;
 };
-
-// A float32 call on `name`.
-Call MakeCall(Verb verb, const std::string& name = "", std::optional<int64_t> size = std::nullopt);
 
 }  // namespace gradkv
 
