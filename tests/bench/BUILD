@@ -10,6 +10,7 @@ sh_binary(
         "//client/python",
         "//examples/digits:digits.txt",
         "//tests/cli:program.py",
+        "//tests/etcd",
         "//tools:netlab",
         "@deps//:bin/python",
     ],
@@ -41,6 +42,7 @@ cc_binary(
     srcs = [
         "accuracy.cc",
         "compression.cc",
+        "elastic.cc",
         "priority.cc",
         "tables.cc",
         "worker.cc",

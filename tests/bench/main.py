@@ -5,7 +5,16 @@ import importlib
 import signal
 import sys
 
-SECTIONS = ["planning", "all_reduce", "balance", "compression", "accuracy", "priority", "tables"]
+SECTIONS = [
+    "planning",
+    "all_reduce",
+    "balance",
+    "compression",
+    "accuracy",
+    "priority",
+    "tables",
+    "elastic",
+]
 
 
 def main():

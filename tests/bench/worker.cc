@@ -23,8 +23,10 @@ void CheckSameOnAllRanks(Client& kv, std::span<const float> values) {
 int main(int argc, char** argv) {
   namespace bench = gradkv::bench;
   const std::vector<std::string> words(argv + 1, argv + argc);
-  const auto kv = bench::Checked(gradkv::Client::Connect());
-  if (words.at(0) == "compression") {
+  const auto kv = bench::Checked(gradkv::Client::Connect({.elastic = words.at(0) == "elastic"}));
+  if (words[0] == "elastic" || words[0] == "fixed") {
+    bench::TimeSteps(*kv, std::stoll(words.at(1)), std::stod(words.at(2)));
+  } else if (words[0] == "compression") {
     bench::TimeCompression(*kv, std::stoll(words.at(1)));
   } else if (words[0] == "accuracy") {
     bench::MeasureAccuracy(*kv, words.at(1));

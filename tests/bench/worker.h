@@ -21,6 +21,9 @@ void MeasureAccuracy(Client& kv, const std::string& digits_file);
 void TimePriority(Client& kv);
 void TimeTable(Client& kv, Mode mode, int64_t rows, int64_t width);
 
+// `step_work` is the seconds that one worker would take for a whole global batch.
+void TimeSteps(Client& kv, int64_t steps, double step_work);
+
 // Every rank reports the same labels in the same order.
 void Report(std::string_view label, double figure);
 
