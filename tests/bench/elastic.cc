@@ -76,8 +76,8 @@ void TrainFixed(Client& kv, SleepingModel& model) {
 }
 
 void TrainElastic(Client& kv, SleepingModel& model) {
-  const auto steps =
-      Checked(kv.Steps("train", {.size = model.samples(), .global_batch = kGlobalBatch}));
+  const auto steps = Checked(
+      kv.Steps("train", {.size = model.samples(), .global_batch = kGlobalBatch, .epochs = 1}));
   while (std::optional<Step> step = Checked(steps->Next())) {
     const Seconds dealt = Monotonic();
     model.Train(step->indices);
