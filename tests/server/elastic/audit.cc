@@ -5,7 +5,6 @@
 #include <iterator>
 
 #include "absl/strings/str_cat.h"
-#include "server/protocol/elastic/succession.h"
 
 namespace gradkv::sim {
 
@@ -25,7 +24,10 @@ void Audit::OnMessage(const Daemon& receiver, const peer::Message& message) {
 
 void Audit::OnAnswer(const Daemon& daemon, uint64_t session, const v1::Reply& reply) {
   if (reply.dismissed()) inquest_.OnWorkerGone(daemon, session);
-  if (daemon.view() == nullptr) return;
+  if (daemon.view() == nullptr) {
+    has_missed_a_commit_ |= reply.outcome().committed();
+    return;
+  }
   if (reply.step().has_batch()) inquest_.OnStepOpen(daemon);
   if (reply.outcome().committed()) inquest_.OnCommit(daemon, session);
   if (reply.step().has_batch() || reply.outcome().committed()) Inspect(daemon);
@@ -137,7 +139,7 @@ void Audit::CheckParts() {
     const Values& marks = runs_.at(part.run).marks();
     for (const int64_t sample : part.step.batch().indices()) {
       const size_t place = model_.PlaceOfMark(part.evaluation, part.step.batch().epoch(), sample);
-      if (marks[place] == 0 && inquest_.LostData(part.run)) continue;  // Gone before it was seen.
+      if (marks[place] == 0 && has_missed_a_commit_) continue;
       Expect(*part.committed == (marks[place] == static_cast<float>(Model::kFirstMark + i)),
              *part.committed ? "a step is not in, though commit said so"
                              : "a step is in, though commit said it was not");
@@ -180,7 +182,6 @@ void Audit::CheckHits(uint64_t run, const Reading& reading) {
 
 void Audit::CheckBackups() {
   const peer::View& view = cluster_.succession().view();
-  if (IsSealed(cluster_.succession())) return;
   std::map<std::string, std::vector<Copy>> all;
   for (const peer::View::Host& host : view.hosts()) {
     const Daemon& daemon = cluster_.Find(host.daemon().id());

@@ -51,7 +51,7 @@ class Audit : public Observer {
   void OnFinished(uint64_t run);
   void OnError(uint64_t run, bool joining, const absl::Status& error);
 
-  void CheckBackups();  // When no step or push is under way.
+  void CheckBackups();  // When no step, push or change of view is under way.
   void CheckParts();    // At the end.
 
   Inquest& inquest() { return inquest_; }
@@ -89,6 +89,7 @@ class Audit : public Observer {
   Inquest inquest_;
   std::map<uint64_t, Run> runs_;
   std::vector<Part> parts_;
+  bool has_missed_a_commit_ = false;  // Its daemon dropped its keys as it answered.
   std::vector<Hit> hits_;
   bool timeouts_excused_ = model_.options().elastic.min_workers() > 1;
 };

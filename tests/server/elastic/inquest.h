@@ -35,6 +35,8 @@ class Inquest {
 
   void OnStepOpen(const Daemon& daemon);
   void OnCommit(const Daemon& daemon, uint64_t session);
+
+  // It is lost, closing or dismissed, or stalls so that it may be.
   void OnWorkerGone(const Daemon& daemon, uint64_t session) { gone_.emplace(daemon.id(), session); }
 
   bool IsOver(uint64_t run) const { return runs_.contains(run) && runs_.at(run).over; }

@@ -97,6 +97,7 @@ Rig::Deal Rig::Open(const std::vector<int>& hosts, const std::string& name) {
 
 std::vector<Ticket> Rig::PushAndCommit(const std::vector<int>& hosts, float value) {
   std::vector<Ticket> commits;
+  commits.reserve(hosts.size());
   for (const int host : hosts) {
     Push(host, value);
     commits.push_back(Commit(host));

@@ -228,7 +228,9 @@ void Schedule::FinishTraining() {
 }
 
 void Schedule::WindDown() {
-  cluster_.RunFor(2 * kLease);
+  for (int changes = -1; std::exchange(changes, times(kRecordChanged)) != times(kRecordChanged);) {
+    cluster_.RunFor(2 * kLease);
+  }
   if (!cluster_.violation().empty()) return;
   audit_.CheckBackups();
   for (Trainer& worker : trainers_) worker.Close();

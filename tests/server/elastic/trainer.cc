@@ -35,6 +35,7 @@ void Trainer::SetFrozen(bool frozen) {
   Trace(frozen ? "stalls" : "goes on");
   has_stalled_ = true;
   audit_.ExcuseTimeouts();
+  if (session_ != nullptr) audit_.inquest().OnWorkerGone(session_->daemon(), session_->id());
   process_.SetFrozen(frozen);
 }
 
