@@ -107,8 +107,8 @@ void ElasticSession::Send(v1::Request request, std::string what, CallNotes notes
   const bool overtakes = serving_held_ || !held_.empty();
   const std::shared_ptr<Connection> connection = connection_;
   lock.Release();
-  if (overtakes) return Hold(std::move(errand));
-  Dispatch(std::move(errand), connection);
+  if (overtakes) return Hold(errand);
+  Dispatch(errand, connection);
 }
 
 void ElasticSession::Admit(Errand& errand) {
@@ -123,34 +123,34 @@ void ElasticSession::Admit(Errand& errand) {
   if (request.has_commit()) in_step_ = false;
 }
 
-void ElasticSession::Dispatch(ErrandPtr errand, const std::shared_ptr<Connection>& connection) {
+void ElasticSession::Dispatch(const ErrandPtr& errand,
+                              const std::shared_ptr<Connection>& connection) {
   if (errand->only_on != nullptr && errand->only_on != connection) {
     return Finish(errand, EmptyAnswer(errand->request));
   }
   if (errand->notes.lender != nullptr && errand->notes.lender != connection) errand->Detach();
   connection->Send(errand->request, errand->what,
-                   [this, errand, connection](absl::StatusOr<Answer> answer) mutable {
-                     if (!answer.ok() && connection->dropped()) return Hold(std::move(errand));
+                   [this, errand, connection](absl::StatusOr<Answer> answer) {
+                     if (!answer.ok() && connection->dropped()) return Hold(errand);
                      if (answer.ok()) {
                        answer->detached = errand->detached;
                        Remember(*errand, answer->reply, connection);
                      }
-                     Finish(std::move(errand), std::move(answer));
+                     Finish(errand, std::move(answer));
                    });
 }
 
-void ElasticSession::Hold(ErrandPtr errand) {
+void ElasticSession::Hold(const ErrandPtr& errand) {
   // Its step has failed already, and a worker on its way out should not wait for a daemon.
   if (errand->request.commit().abandon() && errand->only_on != nullptr &&
       errand->only_on->dropped()) {
     return Finish(errand, EmptyAnswer(errand->request));
   }
   const absl::MutexLock lock(mutex_);
-  const uint64_t number = errand->number;
-  held_[number] = std::move(errand);
+  held_[errand->number] = errand;
 }
 
-void ElasticSession::Finish(ErrandPtr errand, absl::StatusOr<Answer> answer) {
+void ElasticSession::Finish(const ErrandPtr& errand, absl::StatusOr<Answer> answer) {
   std::exchange(errand->on_answer, nullptr)(std::move(answer));
   const absl::MutexLock lock(mutex_);
   ++finished_;
@@ -184,14 +184,14 @@ void ElasticSession::ServeHeld() {
     serving_held_ = true;
     if (failure_.ok() && connection_->dropped()) Rejoin();
 
-    ErrandPtr errand = std::move(held_.extract(held_.begin()).mapped());
+    const ErrandPtr errand = held_.extract(held_.begin()).mapped();
     const std::shared_ptr<Connection> connection = connection_;
     const absl::Status failure = WithContext(errand->what, failure_);
     mutex_.unlock();
     if (failure.ok()) {
-      Dispatch(std::move(errand), connection);
+      Dispatch(errand, connection);
     } else {
-      Finish(std::move(errand), failure);
+      Finish(errand, failure);
     }
     mutex_.lock();
   }

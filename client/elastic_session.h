@@ -40,9 +40,9 @@ class ElasticSession final : public Session {
   void Admit(Errand& errand) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Every errand goes back and forth between the first two until it comes to the third.
-  void Dispatch(ErrandPtr errand, const std::shared_ptr<Connection>& connection);
-  void Hold(ErrandPtr errand);
-  void Finish(ErrandPtr errand, absl::StatusOr<Answer> answer);
+  void Dispatch(const ErrandPtr& errand, const std::shared_ptr<Connection>& connection);
+  void Hold(const ErrandPtr& errand);
+  void Finish(const ErrandPtr& errand, absl::StatusOr<Answer> answer);
 
   // Notes what the daemon knows of this worker only as long as `connection` lasts.
   void Remember(const Errand& errand, const v1::Reply& reply,

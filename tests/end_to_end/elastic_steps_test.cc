@@ -46,7 +46,7 @@ TEST(ElasticSteps, UndisturbedTheyEqualOneProcessAndLeaveNothingBehind) {
   const auto work = [&](int host, bool over_tcp) {
     Client& kv = job.Connect(host, over_tcp);
     EXPECT_TRUE(kv.elastic() && kv.rank() == 0 && kv.world_size() == 1 && !kv.is_leader());
-    const Trained trained = Train(kv, regimen);
+    Trained trained = Train(kv, regimen);
     EXPECT_OK(kv.Close());
     return trained;
   };
