@@ -85,7 +85,7 @@ def parse_arguments():
     parser.add_argument(
         "--liveness-timeout",
         type=float,
-        default=1,
+        default=1.5,
         metavar="SECONDS",
         help="the daemons'; raise it on a busy machine (default: %(default)s)",
     )

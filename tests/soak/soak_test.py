@@ -14,7 +14,7 @@ from tests.soak import cluster
 from tests.soak.audit import audit
 from tests.soak.cluster import SAMPLES, Cluster, Settings
 from tests.soak.faults import DECK
-from tests.soak.main import soak
+from tests.soak.main import WORKERS, soak
 from tests.soak.processes import SoakError
 
 LIVENESS = 3  # Seconds. A busy machine must not add faults of its own.
@@ -41,8 +41,7 @@ def short_soak():
 def test_a_job_survives_every_kind_of_fault(short_soak):
     history, reference = short_soak
     assert audit(history, reference) == []
-    assert history.redone
-    assert history.acknowledged
+    assert max(history.acknowledged) >= sum(WORKERS), "no replacement has trained"
 
 
 def test_the_audit_finds_a_worker_that_swaps_one_sample():
