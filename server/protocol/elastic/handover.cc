@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -55,13 +56,19 @@ void Handover::OnMessage(HostId from, const peer::Handover& message) {
   if (!peer::Handover::Stage_IsValid(message.stage()))
     return context_.FailOnMalformed(from, "handover");
   if (!heard_[message.stage()].insert(from).second) return;
-  if (message.has_progress()) {
-    if (!holdings_.progress) holdings_.progress = message.progress();
-    holdings_.progress->set_saved_at(
-        std::max(holdings_.progress->saved_at(), message.progress().saved_at()));
+  if (message.stage() == peer::Handover::STAGE_INVENTORY) {
+    inventories_[from] = message;
+  } else {
+    TakeProgress(message);
   }
-  if (message.stage() == peer::Handover::STAGE_INVENTORY) inventories_[from] = message;
   Advance();
+}
+
+void Handover::TakeProgress(const peer::Handover& message) {
+  if (!message.has_progress()) return;
+  if (!holdings_.progress) holdings_.progress = message.progress();
+  holdings_.progress->set_saved_at(
+      std::max(holdings_.progress->saved_at(), message.progress().saved_at()));
 }
 
 // This host's own message is among those awaited, so each of its stages leads here again.
@@ -107,10 +114,15 @@ void Handover::Restore() {
 
 absl::Status Handover::Plan() {
   if (!context_.view().proto().begun()) return absl::OkStatus();
-  if (!holdings_.progress)
+  if (std::ranges::none_of(inventories_ | std::views::values, &peer::Handover::has_progress)) {
     return absl::DataLossError("it has lost all the daemons that had its keys");
+  }
   for (const auto& [name, census] : TakeCensus()) {
     GRADKV_RETURN_IF_ERROR(WithContext("the key " + Quote(name), PlanKey(name, census)));
+  }
+  // Only together with the names of all keys, so that a host which is left alone misses them.
+  if (!context_.view().host(context_.self()).leaving()) {
+    for (const auto& [host, inventory] : inventories_) TakeProgress(inventory);
   }
   PlanWorkerState();
   return absl::OkStatus();

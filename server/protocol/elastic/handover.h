@@ -51,6 +51,7 @@ class Handover {
   };
 
   void Announce(peer::Handover message);
+  void TakeProgress(const peer::Handover& message);
   void Advance();
   void Restore();
   absl::Status Plan();
