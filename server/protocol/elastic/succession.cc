@@ -44,6 +44,7 @@ struct Grievances {
   int accusers = 0;  // Those that have a vote.
   int links = 0;     // From it or to it.
   bool suspected = false;
+  bool leaving = false;
   std::string why;
 };
 
@@ -65,9 +66,10 @@ std::map<uint64_t, Grievances> CountGrievances(const Succession& succession) {
       if (!IsMember(succession, suspicion.daemon())) continue;
       Grievances& of_suspect = all[suspicion.daemon()];
       // One that is leaving would end the job by evicting its only heir.
-      const bool disinherits = host.leaving() && succession.view().hosts_size() == 2;
+      const bool disinherits = report->leaving() && succession.view().hosts_size() == 2;
       of_suspect.accusers += HasVote(succession, host) && !disinherits ? 1 : 0;
       of_suspect.suspected = true;
+      all[daemon].leaving = report->leaving();
       for (Grievances* end : {&of_suspect, &all[daemon]}) {
         ++end->links;
         end->why = suspicion.why();
@@ -86,8 +88,8 @@ bool EvictOne(Succession& succession, const Daemons& live, uint64_t self, double
   std::map<uint64_t, Grievances> grievances = CountGrievances(succession);
   const peer::View::Host* worst = nullptr;
   const auto blame = [&](const peer::View::Host& host) {
-    return std::tuple(grievances[host.daemon().id()].links, !HasVote(succession, host),
-                      host.leaving());
+    const Grievances& own = grievances[host.daemon().id()];
+    return std::tuple(own.links, !HasVote(succession, host), own.leaving, own.suspected);
   };
   for (const peer::View::Host& host : view.hosts()) {
     const uint64_t daemon = host.daemon().id();
