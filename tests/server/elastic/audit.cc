@@ -206,19 +206,9 @@ void Audit::CheckBackups() {
   Count("backups were compared at rest");
 }
 
-void Audit::OnFinished(uint64_t run) {
-  // A run that restores its end takes no step. Nor is one seen that commits as its workers go.
-  const auto found = runs_.find(run);
-  if (found == runs_.end()) {
-    return Expect(!model_.options().elastic.checkpoint().empty(), "a run ends with no step taken");
-  }
-  const auto& [committed, copies] = *found->second.after.rbegin();
-  Expect(CountSteps(copies.at("marks").values, false) + 1 >= model_.windows(false).size(),
-         "the steps are over too early");
-}
-
 void Audit::OnError(uint64_t run, bool joining, const absl::Status& error) {
-  if (absl::IsDataLoss(error) && inquest_.LostData(joining ? 0 : run)) return;
+  const bool ends_the_run = absl::IsDataLoss(error) || absl::IsUnavailable(error);
+  if (ends_the_run && inquest_.LostData(joining ? 0 : run)) return;
   if (absl::IsNotFound(error) && joining && inquest_.IsOver(run)) {
     return Count("a worker came back to a run that was over");
   }

@@ -48,7 +48,6 @@ class Audit : public Observer {
   Ids hit_ids() const;
 
   void ExcuseTimeouts() { timeouts_excused_ = true; }
-  void OnFinished(uint64_t run);
   void OnError(uint64_t run, bool joining, const absl::Status& error);
 
   void CheckBackups();  // When no step, push or change of view is under way.

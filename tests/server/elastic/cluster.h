@@ -28,7 +28,7 @@ class Observer {
   virtual void OnAnswer(const Daemon& /*daemon*/, uint64_t /*session*/,
                         const v1::Reply& /*reply*/) {}
   virtual void OnLinksRefused(const Daemon& /*daemon*/) {}                    // For want of a job.
-  virtual void OnFarewell(const Daemon& /*daemon*/, uint64_t /*session*/) {}  // Closing, or lost.
+  virtual void OnFarewell(const Daemon& /*daemon*/, uint64_t /*session*/) {}  // Going, or lost.
 };
 
 // Hosts with the real state machines of an elastic job, their network and their record, all on one

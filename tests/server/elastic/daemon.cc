@@ -42,7 +42,7 @@ void Daemon::OnJoin(Application application, Answer answer) {
 void Daemon::OnCall(Call call, Answer answer) {
   call.id = ++last_call_;
   answers_[call.id] = {call.session, std::move(answer)};
-  if (call.verb == Verb::kClose) cluster_.observer().OnFarewell(*this, call.session);
+  if (call.is_departure()) cluster_.observer().OnFarewell(*this, call.session);
   Handle([&](ElasticJob& job, absl::Time now) { return job.OnCall(std::move(call), now); });
 }
 

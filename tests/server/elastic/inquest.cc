@@ -1,6 +1,7 @@
 #include "tests/server/elastic/inquest.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "proto/convert.h"
@@ -77,7 +78,7 @@ void Inquest::OnRecord(const peer::Succession& before, const peer::Succession& a
       OnEviction(daemon);
     }
     sealed.add_evicted()->set_daemon(daemon);
-    ++runs_[before.view().incarnation()].evictions[before.view().number()];
+    runs_[before.view().incarnation()].evictions.emplace(before.view().number(), daemon);
   }
 
   if (new_view) OnNewView(sealed, after.view());
@@ -132,15 +133,22 @@ void Inquest::OnEnding(const peer::Succession& record, const absl::Status& endin
 // one host at a time, and the workers' state while one of them has it.
 bool Inquest::IsAnythingDestroyed(const peer::Succession& record) const {
   const Run& run = runs_.at(record.view().incarnation());
-  if (std::ranges::none_of(run.whole.hosts(), [&record](const peer::View::Host& host) {
-        return Survives(record, host.daemon().id());
-      })) {
+  const auto lost =
+      std::ranges::subrange(run.evictions.lower_bound(run.whole.number()), run.evictions.end()) |
+      std::views::values;
+  const auto has_replicas = [&](const peer::View::Host& host) {
+    const uint64_t daemon = host.daemon().id();
+    return Survives(record, daemon) && std::ranges::count(lost, daemon) == 0;
+  };
+  const auto can_inherit = [&](const peer::View::Host& host) {
+    return Survives(record, host.daemon().id()) && !cluster_.Find(host.daemon().id()).draining();
+  };
+  if (std::ranges::none_of(run.whole.hosts(), has_replicas) ||
+      std::ranges::none_of(record.view().hosts(), can_inherit))
     return true;
-  }
-  int evictions = 0;
-  for (const auto& [view, count] : run.evictions)
-    evictions += view >= run.whole.number() ? count : 0;
-  if (evictions >= 2 && hosts_struck_ >= 2 && (model_.tables || model_.asynchronous)) return true;
+  if (std::ranges::distance(lost) >= 2 && hosts_struck_ >= 2 &&
+      (model_.tables || model_.asynchronous))
+    return true;
   return model_.has_state && std::ranges::none_of(run.informed, [&](const WorkerId& worker) {
            return Stays(record, worker);
          });

@@ -48,7 +48,7 @@ class Inquest {
   struct Run {
     // The latest view that has opened a step, and so has all its copies.
     peer::View whole;
-    std::map<uint64_t, int> evictions;  // By view.
+    std::multimap<uint64_t, uint64_t> evictions;  // From view to daemon.
 
     uint64_t committed = 0;
     std::set<WorkerId> informed;  // Told of that commit.

@@ -252,6 +252,15 @@ TEST_P(Races, ABackupIsRebuiltAndOnlyTheLossOfBothCopiesEndsTheJob) {
   EXPECT_THAT(Await(Push(other, 1)), Failed(StatusCode::kDataLoss, HasSubstr("\"w\"")));
 }
 
+TEST_P(Races, ANewcomerThatHasHeardOnlyOfTheProgressCannotCarryOnAlone) {
+  Begin(2);
+  cluster().HoldBack([](int from, int to, const peer::Message&) { return from == 1 && to == 2; });
+  const Ticket joined = Join(2);
+  Settle();
+  for (const int host : {0, 1}) cluster().at(host).Kill();
+  EXPECT_THAT(Await(joined), Failed(StatusCode::kDataLoss, HasSubstr("had its keys")));
+}
+
 class RacesWithACoordinator : public Races {
  protected:
   RacesWithACoordinator() : Races(/*durable_record=*/false) {}

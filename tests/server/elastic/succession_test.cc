@@ -152,19 +152,27 @@ TEST_F(Amending, ADaemonThatSuspectsAllTheOthersIsTheOneToGo) {
 TEST_F(Amending, ADaemonOutlivesSuspectsThatHaveReportedAndDied) {
   Begin(3);
   Report(1, {});
+  Report(2, {.suspects = {1, 3}});
+  Report(3, {});
   Report(2, {.suspects = {1, 3}, .waited = 1.9});
-  EXPECT_THAT(members(), ElementsAre(1, 2));
+  EXPECT_THAT(members(), ElementsAre(1, 2, 3));
   Report(2, {.suspects = {1, 3}, .waited = 2});
   EXPECT_THAT(members(), ElementsAre(2));
 }
 
 TEST_F(Amending, ALeavingDaemonDoesNotEvictItsOnlyHeir) {
   Begin(2);
-  Report(1, {.leaving = true});
-  Report(2, {});
   Report(1, {.suspects = {2}, .leaving = true});
   Report(2, {.waited = 1});
   EXPECT_THAT(members(), ElementsAre(2));
+}
+
+TEST_F(Amending, OfTheTwoEndsOfABrokenLinkTheSuspectGoes) {
+  Begin(3);
+  Report(1, {});
+  Report(3, {.suspects = {1}});
+  Report(2, {.waited = 1});
+  EXPECT_THAT(members(), ElementsAre(2, 3));
 }
 
 TEST_F(Amending, ASmallGroupWaitsBeforeItEvictsALargerOne) {

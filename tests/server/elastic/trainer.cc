@@ -117,7 +117,7 @@ void Trainer::Open() {
   }
   if (step_.over()) {
     next_number_.reset();
-    return std::exchange(evaluation_, std::nullopt) ? Ask() : Finish();
+    return std::exchange(evaluation_, std::nullopt) ? Ask() : PullResult();
   }
 
   Trace(absl::StrCat("has step ", step_.number(), " as rank ", step_.rank(), " of ",
@@ -217,11 +217,17 @@ void Trainer::Leave() {
   Then(&Trainer::Close);
 }
 
+void Trainer::PullResult() {
+  Send(MakeCall(Verb::kPull, "weights"));
+  Then(&Trainer::Finish);
+}
+
 void Trainer::Finish() {
   Trace("is done");
   finished_ = true;
-  audit_.OnFinished(run_);
   const Model::State& expected = model_.after(model_.windows(false).size());
+  Expect(WithinRounding(answers_.front()->values, expected.at("weights")),
+         "the weights do not end as the plain loop's");
   Expect(!model_.options().has_state || !step_.leader() || WithinRounding(own_, expected.at("own")),
          "the leader ends with another state than the plain loop");
   if (!options_.lingers) Close();

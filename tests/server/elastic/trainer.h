@@ -55,6 +55,7 @@ class Trainer {
   void Commit();
   void Conclude();
   void Leave();
+  void PullResult();
   void Finish();
 
   void Send(std::vector<Request> requests);
