@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import signal
 import tempfile
 import threading
 from pathlib import Path
@@ -319,7 +318,7 @@ def test_an_elastic_worker_gives_up_a_dead_daemons_gpu_memory(serve, address):
             kv.barrier()
             strikes = (host, step.number, hosts.restarts) == (1, 1, 0)
             if strikes:
-                hosts.signal(1, signal.SIGSTOP)
+                elastic_jobs.freeze(hosts.daemons[1])
             x.copy_(full(1))
             with torch.cuda.stream(side := Stream(0)), side.held():  # So each takes an event.
                 pending = [kv.pull_async("k", out), kv.all_reduce_async("a", x)]

@@ -3,6 +3,8 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import os
+import signal
 import threading
 
 import numpy as np
@@ -68,6 +70,12 @@ def one_step(kv):
 def cut(kv):
     """Breaks the worker's connection, and leaves its daemon alive."""
     kv._connection.line.attachment.session._stream.cancel()
+
+
+def freeze(daemon):
+    """Returns once all its threads have stopped, which the signal alone does not ensure."""
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
 
 
 class Hosts:

@@ -17,6 +17,7 @@ from tests.python.elastic_jobs import (
     assert_undisturbed,
     connect,
     cut,
+    freeze,
     in_background,
     meet,
     once,
@@ -115,7 +116,7 @@ def test_a_frozen_daemon_is_fenced_and_comes_back(serve, address):
     first, _ = train_on_both(
         hosts,
         once("failed", 3, lambda: hosts.signal(1, signal.SIGCONT)),
-        once("open", 3, lambda: hosts.signal(1, signal.SIGSTOP)),
+        once("open", 3, lambda: freeze(hosts.daemons[1])),
     )
     assert 3 in first.failed
 
@@ -146,7 +147,7 @@ def test_the_calls_of_a_lost_step_succeed_emptily(hosts):
                 kv.push("k", kv.all_reduce("a", x))
                 step.commit()
                 continue
-            hosts.signal(1, signal.SIGSTOP)
+            freeze(hosts.daemons[1])
             pulled, reduced = kv.pull_async("k", out), kv.all_reduce_async("a", x[1:])
             hosts.daemons[1].kill()
             assert reduced.total_weight() == 0
@@ -178,7 +179,7 @@ def test_an_output_is_taken_out_of_a_frozen_daemons_reach(serve):
         x[:] = 7
         with one_step(kv) as step:
             assert is_shared(x[1000:])
-            daemon.process.send_signal(signal.SIGSTOP)
+            freeze(daemon)
             reduced = kv.all_reduce_async("a", x[1000:4000])
             cut(kv)
             reduced.result()
@@ -244,7 +245,7 @@ def test_asynchronous_pushes_count_once_through_the_loss_of_a_host(hosts):
             if strikes:
                 for future in pending:
                     future.result()
-                hosts.signal(1, signal.SIGSTOP)
+                freeze(hosts.daemons[1])
             x = LARGE.copy()
             pending = [kv.push(keys, [x] * 8), kv.push_rows("t", ids, np.ones((40, 2), "float32"))]
             x[:] = 100
