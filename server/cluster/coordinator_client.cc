@@ -6,6 +6,7 @@ namespace gradkv {
 namespace {
 
 constexpr absl::Duration kRetryDelay = absl::Milliseconds(250);
+constexpr absl::Duration kSecondTry = absl::Seconds(2);
 
 }  // namespace
 
@@ -45,6 +46,7 @@ void CoordinatorClient::Connect() {
 
 void CoordinatorClient::OnState(peer::ClusterState state) {
   if (left_) return;
+  heard_ = true;
   const uint64_t swaps_seen = state.swaps_seen();
   listener_(std::move(state));
   FinishSwaps(swaps_seen);
@@ -53,11 +55,18 @@ void CoordinatorClient::OnState(peer::ClusterState state) {
 void CoordinatorClient::OnEnd(const absl::Status& status) {
   stream_.reset();
   if (left_) return;
-  listener_(absl::UnavailableError(absl::StrCat("cannot reach the coordinator at ",
-                                                coordinator_.ToString(), ": ", status.message())));
+  const absl::Status loss = absl::UnavailableError(absl::StrCat(
+      "cannot reach the coordinator at ", coordinator_.ToString(), ": ", status.message()));
+  // A daemon that was frozen finds its stream ended too, so the news waits for a second try.
+  const bool second_try = std::exchange(heard_, false);
+  if (!second_try) listener_(loss);
   FinishSwaps(UINT64_MAX);
   swaps_finished_ = 0;
-  loop_.After(kRetryDelay, [this] { Connect(); });
+  if (!second_try) return loop_.After(kRetryDelay, [this] { Connect(); });
+  Connect();
+  loop_.After(kSecondTry, [this, loss] {
+    if (!left_ && !heard_) listener_(loss);
+  });
 }
 
 void CoordinatorClient::FinishSwaps(uint64_t count) {

@@ -35,6 +35,7 @@ class CoordinatorClient final : public Membership {
   const Address coordinator_;
   v1::DaemonInfo self_;
   Listener listener_;
+  bool heard_ = false;  // A state has come on this stream.
   bool left_ = false;
 
   SenderPtr<peer::Attendance> stream_;
