@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.cli.program import PATIENCE, finish, processes, wait_for
+from tests.cli.program import PATIENCE, finish, processes, read_until, wait_for
 
 # Leaves a child, and an orphan in a session of its own that ignores SIGTERM.
 LITTER = "sleep 600 & (trap '' TERM; setsid sleep 600 &); "
@@ -158,7 +158,7 @@ def test_daemon_stays_while_other_hosts_need_it(start, folder, token, address, i
     command = ("--", sys.executable, "-c", WORKER)
     early = start("launch", *flags, "--host-rank", 0, *command)
     late = start("launch", *flags, "--host-rank", 1, *command, stdin=subprocess.PIPE)
-    assert any(b"still needs this host's daemon" in line for line in early.stderr)
+    read_until(early.stderr, "still needs this host's daemon")
     if interrupted:
         early.send_signal(signal.SIGINT)
         assert finish(early)[0] == 128 + signal.SIGINT

@@ -6,14 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.program import finish, gradkv, wait_for
+from tests.cli.program import finish, gradkv, read_until, wait_for
 
 ELASTIC = ("launch", "--elastic")
 UNTIL_STDIN_ENDS = "[ $RANK = 0 ] && exec cat; "
-
-
-def read_until(stream, phrase):
-    assert any(phrase.encode() in line for line in stream), phrase
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import socket
 import subprocess
 import time
@@ -32,6 +33,15 @@ def wait_for(condition, what):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(0.02)
     return value
+
+
+def read_until(stream, phrase):
+    """For an unbuffered pipe. Fails with what came instead, if the pipe ends or falls silent."""
+    seen = b""
+    while phrase.encode() not in seen:
+        line = stream.readline() if select.select([stream], [], [], PATIENCE)[0] else b""
+        assert line, f"waited in vain for {phrase!r}, after {seen!r}"
+        seen += line
 
 
 def finish(launch):
