@@ -341,6 +341,27 @@ def test_mistakes_in_the_loop_are_named(alone, message):
         loop()
 
 
+@pytest.mark.parametrize(
+    ("omitted", "warned"),
+    [(["optimizer", "scheduler"], ["an optimizer"]), (["scheduler"], ["a scheduler"]), ([], [])],
+)
+def test_optimizer_or_scheduler_that_is_left_out_is_a_warning(alone, recwarn, omitted, warned):
+    model = wrap(mlp(), alone)
+    optimizer = torch.optim.Adam(model.parameters())
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    objects = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+    run = Elastic(alone, **{name: each for name, each in objects.items() if name not in omitted})
+    for step in run.steps("train", *rows(3), global_batch=1, epochs=1):
+        for x in step:
+            backward(model, x)
+        assert step.commit()
+        optimizer.step()
+        scheduler.step()
+    messages = [str(w.message) for w in recwarn if w.category is RuntimeWarning]
+    for what, message in zip(warned, messages, strict=True):
+        assert f"{what} that Elastic was not given" in message
+
+
 def table(kv):
     return Embedding(kv, "rows", 4, gradkv.Sgd(lr=1))
 

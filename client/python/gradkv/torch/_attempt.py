@@ -43,6 +43,10 @@ class Attempts:
                 lambda *_, what=f"{name}.step()": self.require_committed(what)
             )
 
+    def parameters(self) -> list[Tensor]:
+        """Of the wrapped models."""
+        return [parameter for module in self._models.values() for parameter in module.parameters()]
+
     def renew_buckets(self) -> None:
         for reducer in self._models:
             reducer.renew_buckets()
@@ -72,7 +76,7 @@ class Attempts:
         for reducer in self._models:
             reducer.committed()
         # A scaler works only once it has scaled something, and this worker may have had no samples.
-        for parameter in itertools.islice(self._parameters(), 1):
+        for parameter in itertools.islice(self.parameters(), 1):
             for scaler in self._scalers.values():
                 if scaler._scale is None:
                     scaler.scale(torch.zeros((), device=parameter.device))
@@ -105,11 +109,8 @@ class Attempts:
     def _scheduler_epochs(self) -> dict[str, object]:
         return {name: getattr(each, "last_epoch", None) for name, each in self._schedulers.items()}
 
-    def _parameters(self) -> list[Tensor]:
-        return [parameter for module in self._models.values() for parameter in module.parameters()]
-
     def _require_wrapped(self) -> None:
-        wrapped = set(self._parameters())
+        wrapped = set(self.parameters())
         for name, optimizer in self._optimizers.items():
             trained = (p for group in optimizer.param_groups for p in group["params"])
             if any(p.requires_grad and p not in wrapped for p in trained):

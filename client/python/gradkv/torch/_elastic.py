@@ -13,6 +13,7 @@ import gradkv
 from gradkv import Client, FailedPreconditionError
 from gradkv._arguments import LARGEST, Key, name_of, whole_number
 from gradkv.torch._attempt import Attempts, of_kind
+from gradkv.torch._omissions import Omissions
 from gradkv.torch._prefetch import Prefetcher
 from gradkv.torch._state import State, Stateful
 from gradkv.torch._step import Step
@@ -40,6 +41,7 @@ class Elastic:
         self._modules = of_kind(objects, nn.Module)
         self._state = State(objects)
         self._attempts = Attempts(kv, objects)
+        self._omissions = Omissions(objects, self._attempts.parameters())
         kv.share_state(self._state.dump, self._state.restore)
         _taken.add(kv)
 
@@ -125,11 +127,13 @@ class Elastic:
     def _train(self, steps: Iterable[gradkv.Step], prefetcher: Prefetcher) -> Iterator[Step]:
         with self._running(steps, prefetcher) as loop:
             for dealt in loop:
+                self._omissions.open()
                 self._attempts.open()
                 step = Step(dealt, *prefetcher.load(dealt), self._attempts)
                 try:
                     yield step
                     self._attempts.require_untouched()
+                    self._omissions.check()
                 finally:
                     step._end()
                     self._attempts.close()
