@@ -64,6 +64,14 @@ pytest(
 )
 
 pytest(
+    name = "worker_exit_test",
+    data = [
+        ":fixtures",
+        "//client/python",
+    ],
+)
+
+pytest(
     name = "device_memory_test",
     data = [
         "gpu_worker.py",

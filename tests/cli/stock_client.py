@@ -52,6 +52,8 @@ class Session:
     def __exit__(self, *exception):
         self._requests.put(None)
         self._channel.close()
+        # At the interpreter's exit, its finalizer could wait for a lock of a thread that is gone.
+        self._replies = None
 
     def send_bytes(self, message):
         self._requests.put(message)

@@ -59,7 +59,8 @@ class Stream:
         self._outbox.put((request, data))
 
     def cancel(self) -> None:
-        self._replies.cancel()
+        if replies := self._replies:
+            replies.cancel()
 
     def join(self) -> None:
         """A write that is stuck in a frozen daemon's socket would hold the reader for ever."""
@@ -77,12 +78,16 @@ class Stream:
                 self._on_answer(self._complete(reply))
         except grpc.RpcError as error:
             cause = error.details()
+            error.__traceback__ = None  # The error is the call, and its frames refer to it.
         finally:
             self._on_end(cause)
             self._outbox.put(None)
             if self._descriptors:
                 self._descriptors.close()
             self._channel.close()
+            # The call's finalizer takes a lock that gRPC's threads may still hold. It must not be
+            # left to the interpreter's exit, which ends those threads wherever they are.
+            self._replies = None
 
     def _complete(self, reply: pb.Reply) -> Answer:
         parts, part = [reply.data], reply
