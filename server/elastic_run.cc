@@ -24,7 +24,9 @@ class ElasticRun::OwnSeat final : public Seat {
     run_->Perform(run_->job_.OnWorkerLost(session_, why, SteadyNow()));
   }
 
-  void OnMissed(const absl::Status& cause) override { OnLost(cause.message()); }
+  void OnMissed(const absl::Status& cause) override {
+    run_->Perform(run_->job_.OnWorkerLate(session_, cause, SteadyNow()));
+  }
   absl::Status failure() const override { return absl::OkStatus(); }
 
  private:

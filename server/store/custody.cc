@@ -1,5 +1,8 @@
 #include "server/store/custody.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace gradkv {
 namespace {
 
@@ -23,9 +26,13 @@ void Custody::NoteApplied(uint64_t retry_id, const PartSet& parts) {
   const auto [entry, is_new] = retry_ids_->parts.try_emplace(retry_id);
   entry->second |= parts;
   if (is_new) retry_ids_->order.push_back(retry_id);
-  if (retry_ids_->order.size() <= kRetryIdsKept) return;
-  retry_ids_->parts.erase(retry_ids_->order.front());
-  retry_ids_->order.pop_front();
+  ForgetOldest();
+}
+
+void Custody::ForgetOldest() {
+  for (; retry_ids_->order.size() > kRetryIdsKept; retry_ids_->order.pop_front()) {
+    retry_ids_->parts.erase(retry_ids_->order.front());
+  }
 }
 
 std::vector<uint64_t> Custody::RetryIdsIn(size_t part) const {
@@ -38,11 +45,22 @@ std::vector<uint64_t> Custody::RetryIdsIn(size_t part) const {
 }
 
 void Custody::Replace(size_t part, uint64_t version, std::span<const uint64_t> retry_ids) {
-  versions_[part] = version;
-  if (retry_ids_) {
+  if (std::exchange(versions_[part], version) != 0 && retry_ids_) {
     for (auto& [id, parts] : retry_ids_->parts) parts.reset(part);
   }
-  for (const uint64_t id : retry_ids) NoteApplied(id, PartSet().set(part));
+  if (retry_ids.empty()) return;
+  if (!retry_ids_) retry_ids_ = std::make_unique<RetryIds>();
+  // Those before the first that is known here were forgotten, and must not push out newer ones.
+  auto first = std::ranges::find_if(retry_ids,
+                                    [this](uint64_t id) { return retry_ids_->parts.contains(id); });
+  if (first == retry_ids.end()) first = retry_ids.begin();
+  retry_ids_->order.insert(retry_ids_->order.begin(), retry_ids.begin(), first);
+  for (auto id = retry_ids.begin(); id != retry_ids.end(); ++id) {
+    const auto [entry, is_new] = retry_ids_->parts.try_emplace(*id);
+    entry->second.set(part);
+    if (is_new && id >= first) retry_ids_->order.push_back(*id);
+  }
+  ForgetOldest();
 }
 
 }  // namespace gradkv

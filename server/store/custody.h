@@ -4,11 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "server/rows/row_list.h"
 
 namespace gradkv {
@@ -38,9 +38,11 @@ class Custody {
 
  private:
   struct RetryIds {
-    std::map<uint64_t, PartSet> parts;
+    absl::flat_hash_map<uint64_t, PartSet> parts;
     std::deque<uint64_t> order;
   };
+
+  void ForgetOldest();
 
   std::vector<uint64_t> versions_;
   std::unique_ptr<RetryIds> retry_ids_;  // Most keys never have any.

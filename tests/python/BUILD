@@ -25,6 +25,7 @@ COMMON = [
     "checkpoints_test",
     "connect_test",
     "elastic_calls_test",
+    "elastic_limits_test",
     "failures_test",
     "optimizers_test",
     "processes_test",

@@ -29,7 +29,10 @@ void Checkpoints::OnMet(const std::vector<CallPtr>& calls, std::span<const Rank>
   };
   const v1::Save& request = call->checkpoint;
   if (call->verb == Verb::kSave) {
-    return Save(site_, request.folder(), {request.positions()}, call->rank, std::move(resume));
+    const auto next = [this, rank = call->rank](const std::string& key) {
+      return site_.rounds.NextOptimizer(key, rank);
+    };
+    return Save(site_, request.folder(), {request.positions()}, next, std::move(resume));
   }
   Load(site_, request.folder(), [resume = std::move(resume)](absl::StatusOr<WorkersPlace> loaded) {
     resume(loaded.status(), loaded.value_or(WorkersPlace()));

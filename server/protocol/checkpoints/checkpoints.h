@@ -38,10 +38,13 @@ struct WorkersPlace {
 using SaveDone = absl::AnyInvocable<void(const absl::Status&) &&>;
 using LoadDone = absl::AnyInvocable<void(absl::StatusOr<WorkersPlace>) &&>;
 
+// What a set_optimizer has set aside for the key's next update.
+using NextOptimizer = std::function<std::optional<Optimizer>(const std::string& key)>;
+
 // Both run while no round does, and bring one piece after another to or from the daemons that hold
-// it, so a table need not fit on this host. The optimizers saved are those of `rank`'s next pushes.
-void Save(const CheckpointSite& site, const std::string& folder, WorkersPlace place, Rank rank,
-          SaveDone done);
+// it, so a table need not fit on this host.
+void Save(const CheckpointSite& site, const std::string& folder, WorkersPlace place,
+          NextOptimizer next_optimizer, SaveDone done);
 void Load(const CheckpointSite& site, const std::string& folder, LoadDone done);
 
 // A host's part in saves and loads, from the meeting of all workers until they are answered.

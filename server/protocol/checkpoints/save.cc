@@ -17,8 +17,8 @@ using checkpoint::Entry;
 // Kept alive by whatever it waits for.
 class Saving : public std::enable_shared_from_this<Saving> {
  public:
-  Saving(const CheckpointSite& site, Rank rank, SaveDone done)
-      : site_(site), rank_(rank), done_(std::move(done)) {}
+  Saving(const CheckpointSite& site, NextOptimizer next_optimizer, SaveDone done)
+      : site_(site), next_optimizer_(std::move(next_optimizer)), done_(std::move(done)) {}
 
   void Begin(const std::string& folder, WorkersPlace place);
 
@@ -36,7 +36,7 @@ class Saving : public std::enable_shared_from_this<Saving> {
   void End(const absl::Status& status);
 
   const CheckpointSite& site_;
-  const Rank rank_;
+  const NextOptimizer next_optimizer_;
   SaveDone done_;
   std::unique_ptr<CheckpointWriter> writer_;
   checkpoint::Manifest manifest_;
@@ -105,7 +105,7 @@ void Saving::Write(const Piece& piece, const Letter& fetched) {
   if (!IsResiduals(piece.entry) && piece.entry.index() == 0) {
     checkpoint::Key& key = *manifest_.add_keys() = fetched.parcel.result().key();
     key.set_key(piece.id.name);
-    if (const std::optional<Optimizer> next = site_.rounds.NextOptimizer(piece.id.name, rank_)) {
+    if (const std::optional<Optimizer> next = next_optimizer_(piece.id.name)) {
       *key.mutable_optimizer() = ToProto(*next);
     }
   }
@@ -132,9 +132,10 @@ void Saving::End(const absl::Status& status) {
 
 }  // namespace
 
-void Save(const CheckpointSite& site, const std::string& folder, WorkersPlace place, Rank rank,
-          SaveDone done) {
-  std::make_shared<Saving>(site, rank, std::move(done))->Begin(folder, std::move(place));
+void Save(const CheckpointSite& site, const std::string& folder, WorkersPlace place,
+          NextOptimizer next_optimizer, SaveDone done) {
+  std::make_shared<Saving>(site, std::move(next_optimizer), std::move(done))
+      ->Begin(folder, std::move(place));
 }
 
 }  // namespace gradkv

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "server/protocol/view.h"
+#include "server/store/memory_budget.h"
 #include "tensor/rule.h"
 
 namespace gradkv {
@@ -31,6 +32,7 @@ struct Hand {
   peer::Worker worker;  // With its present rank, and otherwise as the next view is to have it.
   std::optional<Application> joining;  // Until that is answered.
   absl::Time join_deadline;
+  Reservation room;  // For what its first view will reserve for it.
 
   Step step = Step::kNone;
   uint64_t asked_with = 0;  // Calls after this one belong to the step.

@@ -25,13 +25,9 @@ ElasticJob::ElasticJob(Settings settings, MemoryBudget& budget)
 
 Actions ElasticJob::OnJoin(Application application, absl::Time now) {
   const uint64_t session = application.worker.session();
-  Hand& hand = crew_.hands[session];
-  hand.worker = application.worker;
-  hand.worker.set_daemon(settings_.daemon);
-  hand.worker.set_rank(-1);
-  hand.join_deadline = now + application.timeout;
-  hand.joining = std::move(application);
-  if (draining_) SendAway(session, Stopping());
+  application.worker.set_daemon(settings_.daemon);
+  lobby_.Enter(std::move(application), holdings_->store, budget_, now);
+  if (draining_) lobby_.SendAway(session, Stopping());
   return Settle(now);
 }
 
@@ -70,8 +66,13 @@ Actions ElasticJob::OnWorkerLost(uint64_t session, std::string_view why, absl::T
     notes_.push_back(
         absl::StrCat("has lost ", view()->Describe(Rank{hand->worker.rank()}), ": ", why));
   }
-  SendAway(session, {absl::CancelledError(why)});
+  lobby_.SendAway(session, {absl::CancelledError(why)});
   crew_.farewells.erase(session);
+  return Settle(now);
+}
+
+Actions ElasticJob::OnWorkerLate(uint64_t session, const absl::Status& cause, absl::Time now) {
+  lobby_.SendAway(session, {cause, true});
   return Settle(now);
 }
 
@@ -114,7 +115,11 @@ Actions ElasticJob::OnTaskDone(uint64_t task, const absl::Status& status, absl::
 }
 
 Actions ElasticJob::OnTick(absl::Time now) {
-  if (current_) current_->OnTick(now);
+  now_ = now;
+  if (current_) {
+    current_->OnTick(now);
+    SuspectTheAbsent();
+  }
   if (current_ && !record_.reachable().ok() && now - record_.since() > settings_.progress_timeout) {
     Leave({WithContext("for " + InSeconds(settings_.progress_timeout), record_.reachable())});
   }
@@ -135,17 +140,14 @@ Actions ElasticJob::OnRecordUnreachable(const absl::Status& why, absl::Time now)
 
 Actions ElasticJob::OnDrain(absl::Time now) {
   draining_ = true;
-  for (auto entry = crew_.hands.begin(); entry != crew_.hands.end();) {
-    if (const auto& [session, hand] = *entry++; hand.joining)
-      SendAway(uint64_t{session}, Stopping());
-  }
+  lobby_.SendWaitingAway(Stopping());
   return Settle(now);
 }
 
 Actions ElasticJob::OnQuit(const absl::Status& cause, absl::Time now) {
   const Farewell farewell{cause, absl::IsUnavailable(cause)};
   Leave(farewell);
-  SendAllAway(farewell);
+  lobby_.SendAllAway(farewell);
   return Settle(now);
 }
 
@@ -187,10 +189,9 @@ void ElasticJob::FollowRecord() {
       Leave(FarewellFor(FromProto(succession.ending())));
     } else if (!same_run || !member || latest.number() > own.number() + 1) {
       evicted_ = !view()->host(self()).leaving();
-      setback_ = evicted_ ? "the job has gone on without this daemon: " +
-                                WhyEvicted(succession, settings_.daemon)
-                          : "";
-      Leave(evicted_ ? Farewell{absl::UnavailableError(setback_), true} : Farewell{});
+      const std::string why =
+          "the job has gone on without this daemon: " + WhyEvicted(succession, settings_.daemon);
+      Leave(evicted_ ? Farewell{absl::UnavailableError(why), true} : Farewell{});
     } else if (latest.number() > own.number()) {
       current_->Seal();
       current_->Conclude(latest.step());
@@ -205,11 +206,14 @@ void ElasticJob::FollowRecord() {
   if (!current_ && member && !parting_ && !succession.has_ending()) Adopt(calls);
 }
 
-// A newcomer that has no room for the job's keys only fails its own workers.
+// A daemon that joins and has no room for the job only fails its own workers.
 void ElasticJob::OnViewFailed() {
   const absl::Status failure = current_->failure();
+  const bool in_handover = view()->host(self()).newcomer() && !current_->settled();
+  const bool in_first_step =
+      !holdings_->has_stepped && holdings_->committed > 0 && self() != HostId{0};
   if (absl::IsResourceExhausted(failure) && view()->proto().begun() &&
-      view()->host(self()).newcomer() && !current_->settled()) {
+      (in_handover || in_first_step)) {
     return Leave({failure});
   }
   Leave(FarewellFor(failure), failure);
@@ -246,18 +250,12 @@ void ElasticJob::Disband() {
   Farewell farewell = *std::exchange(exit_, std::nullopt);
   const bool finished = farewell.cause.ok() && current_->serving();
   const std::vector<CallPtr> calls = Retire();
-  const bool evicted = std::exchange(evicted_, false);
+  if (std::exchange(evicted_, false)) {
+    lobby_.SetBack(std::string(farewell.cause.message()), now_ + settings_.liveness_timeout / 2);
+  }
   if (farewell.cause.ok()) farewell = {absl::UnavailableError("the job has ended"), true};
   for (auto entry = crew_.hands.begin(); entry != crew_.hands.end();) {
-    auto& [session, hand] = *entry++;
-    if (!hand.seated()) continue;
-    if (evicted && hand.joining) {
-      // It tries again, but not at once: the others may be unable to reach this daemon.
-      hand.worker.set_rank(-1);
-      apply_from_ = now_ + settings_.liveness_timeout / 2;
-    } else {
-      SendAway(uint64_t{session}, farewell);
-    }
+    if (const auto& [session, hand] = *entry++; hand.seated()) lobby_.SendAway(session, farewell);
   }
   for (const CallPtr& call : calls) {
     if (call->by_reader() && finished && IsLocalRead(holdings_->store, *call)) {
@@ -276,7 +274,7 @@ void ElasticJob::Adopt(const std::vector<CallPtr>& calls) {
   absl::StatusOr<View> view = View::Parse(record_.succession().view());
   if (!view.ok()) {
     parting_ = {record_.succession().view().incarnation(), "", view.status()};
-    SendAllAway({view.status()});
+    lobby_.SendAllAway({view.status()});
     for (const CallPtr& call : calls) Submit(call);
     return;
   }
@@ -284,16 +282,16 @@ void ElasticJob::Adopt(const std::vector<CallPtr>& calls) {
   const peer::View& proto = view->proto();
   if (!proto.begun()) holdings_ = std::make_unique<Holdings>();
   holdings_->committed = proto.step();
-  setback_.clear();
   if (view->worker(Rank{0}).informed()) holdings_->worker_state.reset();
   crew_.Seat(view->host(self));
-  if (view->host(self).leaving() && draining_) SendAllAway(Stopping());
+  lobby_.OnSeated();
+  if (view->host(self).leaving() && draining_) lobby_.SendAllAway(Stopping());
   if (last_worker_at_ == absl::InfinitePast()) last_worker_at_ = now_;
 
   const Headcount count(*view);
-  notes_.push_back(absl::StrCat("has view ", proto.number(), " after ", proto.step(),
-                                " steps: ", view->hosts().size(), " daemons, and ", count.stepping,
-                                " workers in its steps"));
+  notes_.push_back(absl::StrCat("has view ", proto.number(), " (steps committed: ", proto.step(),
+                                ", daemons: ", view->hosts().size(),
+                                ", workers in steps: ", count.stepping, ")"));
   for (const peer::Succession::Eviction& gone : record_.succession().last_evicted()) {
     notes_.push_back("has evicted a daemon: " + gone.why());
   }
@@ -303,59 +301,20 @@ void ElasticJob::Adopt(const std::vector<CallPtr>& calls) {
   for (const CallPtr& call : calls) Submit(call);
 }
 
-// Not before the handover is done, so a worker whose daemon cannot take part hears why.
 void ElasticJob::AnswerJoins() {
   if (!crew_.hands.empty()) last_worker_at_ = now_;
-  const v1::Elastic* first = nullptr;
-  for (auto entry = crew_.hands.begin(); entry != crew_.hands.end();) {
-    auto& [session, hand] = *entry++;
-    if (!hand.joining) continue;
-    if (hand.seated()) {
-      if (!current_->serving() || exit_) continue;
-      const uint64_t rejoins = hand.joining->rejoins;
-      if (rejoins != 0 && rejoins != view()->proto().incarnation() &&
-          holdings_->progress->loops().empty()) {
-        SendAway(uint64_t{session},
-                 {absl::NotFoundError(
-                     "it has ended while this worker was away, before its first checkpoint")});
-        continue;
-      }
-      v1::Reply reply;
-      reply.set_incarnation(view()->proto().incarnation());
-      actions_.answers.push_back(
-          {std::exchange(hand.joining, std::nullopt)->call, std::move(reply)});
-      continue;
-    }
-    absl::Status status = record_.Vet(*hand.joining);
-    if (first != nullptr) status.Update(CheckSameSettings(hand.joining->elastic, *first));
-    if (status.ok() && now_ >= hand.join_deadline) {
-      status = absl::DeadlineExceededError(absl::StrCat("it has not taken this worker in ",
-                                                        InSeconds(hand.joining->timeout), ": ",
-                                                        WhyWaiting()));
-    }
-    if (!status.ok()) {
-      SendAway(uint64_t{session}, {status});
-    } else if (first == nullptr) {
-      first = &hand.joining->elastic;
-    }
+  if (current_ && current_->serving() && !exit_) lobby_.LetIn(*view(), *holdings_->progress);
+  lobby_.TurnAwayUnfit(now_);
+}
+
+// A daemon that is out of touch with the record holds up every step, though its links are sound.
+void ElasticJob::SuspectTheAbsent() {
+  for (const auto& [daemon, since] : record_.absent()) {
+    const std::optional<HostId> host = view()->FindDaemon(daemon);
+    if (!host || host == self() || now_ - since < settings_.liveness_timeout) continue;
+    suspects_.emplace(daemon, view()->Describe(*host) + " is out of touch with the cluster");
+    current_->Seal();
   }
-}
-
-std::string ElasticJob::WhyWaiting() const {
-  if (!record_.reachable().ok()) return std::string(record_.reachable().message());
-  return !current_ && !setback_.empty() ? setback_ : DescribeForming(record_.succession());
-}
-
-void ElasticJob::SendAway(uint64_t session, const Farewell& farewell) {
-  const Hand* hand = crew_.Find(session);
-  if (hand == nullptr || !hand->joining) return crew_.SendAway(session, farewell);
-  actions_.answers.push_back(
-      {hand->joining->call, farewell.ToReply("cannot join job " + Quote(settings_.name))});
-  crew_.hands.erase(session);
-}
-
-void ElasticJob::SendAllAway(const Farewell& farewell) {
-  while (!crew_.hands.empty()) SendAway(uint64_t{crew_.hands.begin()->first}, farewell);
 }
 
 bool ElasticJob::leaving() const {
@@ -397,24 +356,19 @@ peer::JobRecord ElasticJob::Amend(absl::Time time_of_day) const {
              succession.view().number() == view()->proto().number()) {
     testimony.report = Report();
     testimony.waited = waited(*sealed_at_);
-  } else if (!current_ && !crew_.hands.empty() && now_ >= apply_from_) {
+  } else if (!current_ && !record_.orphaned_at()) {
+    testimony.applicant = lobby_.Applicant(now_);
+  } else if (!current_ && !crew_.hands.empty()) {
     // The daemons may only have been out of touch with a durable record, as this one was.
-    if (record_.orphaned_at())
-      testimony.waited = settings_.durable_record ? waited(*record_.orphaned_at()) : 1;
-    peer::Succession::Applicant& applicant = testimony.applicant.emplace();
-    applicant.set_daemon(settings_.daemon);
-    for (const auto& [session, hand] : crew_.hands) *applicant.add_workers() = hand.worker;
-    *applicant.mutable_elastic() = crew_.hands.begin()->second.joining->elastic;
-    if (record_.orphaned_at()) testimony.applicant.reset();  // The workers have not been vetted.
+    testimony.waited = settings_.durable_record ? waited(*record_.orphaned_at()) : 1;
   }
   return gradkv::Amend(record_.record(), record_.live(), testimony, time_of_day);
 }
 
 bool ElasticJob::needs_ticks() const {
-  const bool joining = std::ranges::any_of(
-      crew_.hands, [](const auto& entry) { return entry.second.joining.has_value(); });
-  return joining || (current_ &&
-                     (current_->needs_ticks() || crew_.hands.empty() || !record_.reachable().ok()));
+  return lobby_.has_waiting() ||
+         (current_ && (current_->needs_ticks() || crew_.hands.empty() ||
+                       !record_.reachable().ok() || !record_.absent().empty()));
 }
 
 bool ElasticJob::idle() const {
@@ -426,7 +380,8 @@ v1::JobStatus ElasticJob::Describe() const {
   status.set_name(settings_.name);
   status.set_elastic(true);
   status.set_state(current_ ? v1::JobStatus::STATE_RUNNING : v1::JobStatus::STATE_FORMING);
-  status.set_detail(current_ && record_.reachable().ok() ? current_->DescribeWait() : WhyWaiting());
+  status.set_detail(current_ && record_.reachable().ok() ? current_->DescribeWait()
+                                                         : lobby_.WhyWaiting());
   if (!current_) return status;
   for (const HostId host : view()->hosts()) {
     for (const peer::Worker& worker : view()->host(host).workers()) {

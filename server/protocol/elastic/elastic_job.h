@@ -19,6 +19,7 @@
 #include "server/protocol/elastic/crew.h"
 #include "server/protocol/elastic/holdings.h"
 #include "server/protocol/elastic/known_record.h"
+#include "server/protocol/elastic/lobby.h"
 #include "server/protocol/elastic/view_protocol.h"
 
 namespace gradkv {
@@ -56,6 +57,8 @@ class ElasticJob {
   Actions OnCall(Call call, absl::Time now);
   Actions OnRead(Call call, absl::Time now);  // By a client with no rank.
   Actions OnWorkerLost(uint64_t session, std::string_view why, absl::Time now);
+  Actions OnWorkerLate(uint64_t session, const absl::Status& cause,
+                       absl::Time now);  // Dismisses it.
 
   // `from` is a place in the view that the header names. A message of an older view is dropped, and
   // one of a newer view held. Within a view, all but those of steps must arrive exactly once.
@@ -118,9 +121,7 @@ class ElasticJob {
   void DeliverHeld();
 
   void AnswerJoins();
-  std::string WhyWaiting() const;
-  void SendAway(uint64_t session, const Farewell& farewell);
-  void SendAllAway(const Farewell& farewell);
+  void SuspectTheAbsent();
 
   bool leaving() const;
   peer::Succession::Report Report() const;
@@ -143,10 +144,9 @@ class ElasticJob {
   bool draining_ = false;
   absl::Time now_ = absl::InfinitePast();
   absl::Time last_worker_at_ = absl::InfinitePast();
-  absl::Time apply_from_ = absl::InfinitePast();
-  std::string setback_;  // Why the waiting workers were last put out of a view.
 
   Actions actions_;
+  Lobby lobby_{settings_.name, crew_, record_, actions_.answers};
   bool news_ = false;
   std::vector<std::string> notes_;
 };

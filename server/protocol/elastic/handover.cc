@@ -15,6 +15,7 @@ namespace gradkv {
 namespace {
 
 constexpr size_t kFetchesInFlight = 8;
+constexpr int kKeysInMessage = 1000;
 
 peer::Handover StageMessage(peer::Handover::Stage stage) {
   peer::Handover message;
@@ -22,10 +23,11 @@ peer::Handover StageMessage(peer::Handover::Stage stage) {
   return message;
 }
 
-peer::Handover InventoryOf(const Holdings& holdings) {
-  peer::Handover inventory;
+std::vector<peer::Handover> InventoryOf(const Holdings& holdings) {
+  std::vector<peer::Handover> parts(1);
   for (const auto& [name, key] : holdings.store) {
-    peer::Handover::Key& listed = *inventory.add_keys();
+    if (parts.back().keys_size() == kKeysInMessage) parts.emplace_back();
+    peer::Handover::Key& listed = *parts.back().add_keys();
     *listed.mutable_record() = key->ToRecord();
     listed.mutable_record()->set_key(name);
     listed.set_generation(key->generation());
@@ -33,34 +35,40 @@ peer::Handover InventoryOf(const Holdings& holdings) {
     const std::span<const uint64_t> versions = key->custody().versions();
     listed.mutable_versions()->Assign(versions.begin(), versions.end());
   }
-  inventory.set_worker_state(holdings.worker_state.has_value());
-  if (holdings.progress) *inventory.mutable_progress() = *holdings.progress;
-  return inventory;
+  parts.back().set_worker_state(holdings.worker_state.has_value());
+  if (holdings.progress) *parts.back().mutable_progress() = *holdings.progress;
+  return parts;
 }
 
 }  // namespace
 
 Handover::Handover(ProtocolCore& core, Holdings& holdings) : core_(core), holdings_(holdings) {}
 
-void Handover::Begin() { Announce(InventoryOf(holdings_)); }
+void Handover::Begin() {
+  std::vector<peer::Handover> parts = InventoryOf(holdings_);
+  for (size_t i = 0; i < parts.size(); ++i) Announce(std::move(parts[i]), i, parts.size());
+}
 
-void Handover::Announce(peer::Handover message) {
+void Handover::Announce(peer::Handover message, uint64_t part, uint64_t parts) {
   stage_ = message.stage();
   working_ = false;
-  peer::Message whole = context_.NewMessage();
+  peer::Message whole = context_.NewMessage({.generation = parts, .round = part});
   *whole.mutable_handover() = std::move(message);
   context_.Send(context_.view().hosts(), whole);
 }
 
-void Handover::OnMessage(HostId from, const peer::Handover& message) {
+void Handover::OnMessage(HostId from, const peer::Message& whole) {
+  const peer::Handover& message = whole.handover();
   if (!peer::Handover::Stage_IsValid(message.stage()))
     return context_.FailOnMalformed(from, "handover");
-  if (!heard_[message.stage()].insert(from).second) return;
   if (message.stage() == peer::Handover::STAGE_INVENTORY) {
-    inventories_[from] = message;
-  } else {
-    TakeProgress(message);
+    std::set<uint64_t>& parts = inventory_parts_[from];
+    if (!parts.insert(whole.header().round()).second) return;
+    inventories_[from].MergeFrom(message);
+    if (parts.size() < whole.header().generation()) return;
   }
+  if (!heard_[message.stage()].insert(from).second) return;
+  if (message.stage() != peer::Handover::STAGE_INVENTORY) TakeProgress(message);
   Advance();
 }
 

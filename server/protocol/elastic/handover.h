@@ -24,7 +24,7 @@ class Handover {
   Handover(ProtocolCore& core, Holdings& holdings);
 
   void Begin();
-  void OnMessage(HostId from, const peer::Handover& message);
+  void OnMessage(HostId from, const peer::Message& whole);
   void OnTakeOver(const Errands::Request& request);
 
   bool settled() const { return stage_ >= peer::Handover::STAGE_DROPPED; }
@@ -50,7 +50,7 @@ class Handover {
     Source source;
   };
 
-  void Announce(peer::Handover message);
+  void Announce(peer::Handover message, uint64_t part = 0, uint64_t parts = 1);
   void TakeProgress(const peer::Handover& message);
   void Advance();
   void Restore();
@@ -71,6 +71,7 @@ class Handover {
   int stage_ = -1;  // The last that this host has announced.
   bool working_ = false;
   std::array<std::set<HostId>, peer::Handover::Stage_ARRAYSIZE> heard_;
+  std::map<HostId, std::set<uint64_t>> inventory_parts_;  // That have come.
   std::map<HostId, peer::Handover> inventories_;
   std::deque<Fetch> fetches_;
   size_t in_flight_ = 0;

@@ -23,6 +23,7 @@ struct Holdings {
   uint64_t committed = 0;                  // Steps, of which the last may still be being applied.
   std::optional<peer::Progress> progress;  // A newcomer has none.
   Residuals::Lines residuals;              // As of the last commit.
+  bool has_stepped = false;                // A worker of this daemon has been in a commit.
 
   // The rest is for the leader's daemon.
   std::optional<Field> worker_state;         // Until the next commit.

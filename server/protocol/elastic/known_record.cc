@@ -1,6 +1,7 @@
 #include "server/protocol/elastic/known_record.h"
 
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "server/protocol/elastic/succession.h"
@@ -24,7 +25,14 @@ void KnownRecord::Update(const peer::JobRecord& record, std::span<const v1::Daem
   reachable_ = absl::OkStatus();
   record_ = record;
   daemons_.assign(daemons.begin(), daemons.end());
-  if (!succession().has_view() || HasLiveMember(succession(), live())) {
+  const Daemons present = live();
+  const std::map<uint64_t, absl::Time> before = std::exchange(absent_, {});
+  for (const peer::View::Host& host : succession().view().hosts()) {
+    const uint64_t daemon = host.daemon().id();
+    if (!present.contains(daemon))
+      absent_[daemon] = before.contains(daemon) ? before.at(daemon) : now;
+  }
+  if (!succession().has_view() || HasLiveMember(succession(), present)) {
     orphaned_at_.reset();
   } else if (!orphaned_at_) {
     orphaned_at_ = now;
@@ -34,6 +42,7 @@ void KnownRecord::Update(const peer::JobRecord& record, std::span<const v1::Daem
 void KnownRecord::Lose(const absl::Status& why, absl::Time now) {
   if (reachable_.ok()) since_ = now;
   reachable_ = why;
+  absent_.clear();
   orphaned_at_.reset();
 }
 

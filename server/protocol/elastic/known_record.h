@@ -1,6 +1,8 @@
 #ifndef GRADKV_SERVER_PROTOCOL_ELASTIC_KNOWN_RECORD_H_
 #define GRADKV_SERVER_PROTOCOL_ELASTIC_KNOWN_RECORD_H_
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -29,6 +31,9 @@ class KnownRecord {
   // Since when none of the view's daemons has been live.
   std::optional<absl::Time> orphaned_at() const { return orphaned_at_; }
 
+  // The view's daemons that are not live, each with since when.
+  const std::map<uint64_t, absl::Time>& absent() const { return absent_; }
+
   // Whether the worker may go on waiting to join.
   absl::Status Vet(const Application& application) const;
 
@@ -38,6 +43,7 @@ class KnownRecord {
   absl::Status reachable_ = absl::UnavailableError("the cluster's state is not known yet");
   absl::Time since_ = absl::InfinitePast();
   std::optional<absl::Time> orphaned_at_;
+  std::map<uint64_t, absl::Time> absent_;
 };
 
 absl::Status CheckSameSettings(const v1::Elastic& own, const v1::Elastic& others);

@@ -19,10 +19,11 @@ StepLeader::Answer StepLeader::Advance(Call& call, const Hand& hand, const Plan&
   }
   if (IsCheckpointDue(over)) {
     if (lacks_state) return Answer::kStateWanted;
-    WriteCheckpoint();
+    WriteCheckpoint(hand);
     return Answer::kNotYet;
   }
   if (over) {
+    holdings_.shuffles.erase(call.name);
     if (hand.worker.informed()) holdings_.worker_state.reset();  // It may change from here on.
     return Answer::kOver;
   }
@@ -42,7 +43,7 @@ bool StepLeader::IsCheckpointDue(bool over) const {
   return over || (every > 0 && holdings_.committed / every > saved_at / every);
 }
 
-void StepLeader::WriteCheckpoint() {
+void StepLeader::WriteCheckpoint(const Hand& hand) {
   WorkersPlace place{.state = holdings_.worker_state};
   for (const auto& [name, loop] : holdings_.progress->loops()) {
     place.positions[name] = loop.position();
@@ -50,7 +51,10 @@ void StepLeader::WriteCheckpoint() {
   }
   busy_ = true;
   const std::string& folder = context_.view().proto().elastic().checkpoint();
-  Save(core_.keys.site(), folder, std::move(place), Rank{0},
+  const auto next = [optimizers = hand.optimizers](const std::string& key) {
+    return optimizers.contains(key) ? std::optional(optimizers.at(key)) : std::nullopt;
+  };
+  Save(core_.keys.site(), folder, std::move(place), next,
        [this, &folder](const absl::Status& status) {
          busy_ = false;
          holdings_.progress->set_saved_at(holdings_.committed);
@@ -68,7 +72,7 @@ void StepLeader::Deal(Call& call, const Plan& plan) {
   const size_t table = plan.shuffled() ? Order::Footprint(plan.proto.size()) : 0;
   const absl::Status room =
       context_.budget().Grow(shuffles.reservation, RecentOrders::kKept * table);
-  if (!room.ok()) return context_.Fail(WithContext(call.Describe(), room));
+  if (!room.ok()) return context_.calls().Refuse(call, room);
 
   peer::Message message = context_.NewMessage();
   peer::Opening& opening = *message.mutable_opening();
@@ -76,7 +80,9 @@ void StepLeader::Deal(Call& call, const Plan& plan) {
   opening.set_number(StepsDone(*holdings_.progress, call.name));
   opening.set_worker_state(call.next_step.has_state() && holdings_.worker_state);
   opening.set_saved_at(holdings_.progress->saved_at());
-  const int64_t steps = std::min<int64_t>(1 + call.next_step.ahead(), StepsLeft(plan, 0));
+  // They must fit in one message.
+  const auto steps = std::min<int64_t>(
+      {1 + call.next_step.ahead(), StepsLeft(plan, 0), kMaxGlobalBatch / plan.global_batch});
   busy_ = true;
   context_.Produce(
       table + steps * plan.global_batch * sizeof(int64_t),

@@ -31,7 +31,7 @@ class StepLeader {
 
  private:
   bool IsCheckpointDue(bool over) const;
-  void WriteCheckpoint();
+  void WriteCheckpoint(const Hand& hand);
   void Deal(Call& call, const Plan& plan);
 
   ProtocolCore& core_;

@@ -4,9 +4,37 @@
 #include <array>
 #include <memory>
 
+#include "server/protocol/residuals.h"
 #include "tensor/kernels.h"
 
 namespace gradkv {
+namespace {
+
+// How one push goes into a worker's sum.
+struct Blend {
+  void Apply(const Buffer& from, const Buffer& to, float* wide) const {
+    if (first) return CopyCord(from.Lend(), to.data());
+    const size_t count = to.size() / ElementSize(dtype);
+    if (wide == nullptr) {
+      const std::array<CordTerm, 2> terms = {{{to.Lend(), old_scale}, {from.Lend(), new_scale}}};
+      return CombineCords(dtype, count, terms, to.data());
+    }
+    if (widens) ConvertToFloat(dtype, to.data(), count, wide);
+    std::vector<float> added(count);
+    ConvertToFloat(dtype, from.data(), count, added.data());
+    for (size_t i = 0; i < count; ++i)
+      wide[i] = static_cast<float>(wide[i] * old_scale + added[i] * new_scale);
+    ConvertFromFloat(wide, count, dtype, to.data());
+  }
+
+  DType dtype;
+  bool first;
+  bool widens;
+  double old_scale;
+  double new_scale;
+};
+
+}  // namespace
 
 void StepSums::Add(const CallPtr& call, const StoredKey& key) {
   OfKey& pushed = keys_[call->name];
@@ -22,13 +50,21 @@ void StepSums::Add(const CallPtr& call, const StoredKey& key) {
 
 void StepSums::AddDense(const CallPtr& call, const StoredKey& key, OfKey::Dense& sum,
                         Context::Then done) {
+  const DType dtype = key.spec().dtype;
+  const bool has_data = call->weight > 0 && key.spec().bytes() > 0;
+  const bool widens = has_data && sum.weight > 0 && ElementSize(dtype) < sizeof(float) && !sum.wide;
+  if (widens) {
+    const absl::StatusOr<Buffer> wide =
+        context_.budget().Allocate(key.spec().elements() * sizeof(float));
+    if (!wide.ok()) return context_.calls().Refuse(*call, wide.status());
+    sum.wide = *wide;
+  }
   const double before = std::exchange(sum.weight, sum.weight + call->weight);
   sum.values = Room(call->name, call->rank, key.spec().bytes());
-  if (call->weight == 0 || sum.values.size() == 0) return std::move(done)();
+  if (!has_data) return std::move(done)();
   const bool mean = key.rule().reduce == Reduce::kMean;
-  const double old_scale = mean ? before / sum.weight : 1;
-  const double new_scale = mean ? call->weight / sum.weight : 1;
-  const DType dtype = key.spec().dtype;
+  const Blend blend{dtype, before == 0, widens, mean ? before / sum.weight : 1,
+                    mean ? call->weight / sum.weight : 1};
   const ChunkLayout layout = context_.view().Layout(call->name, sum.values.size());
   const auto left =
       std::make_shared<std::pair<size_t, Context::Then>>(layout.count(), std::move(done));
@@ -37,16 +73,10 @@ void StepSums::AddDense(const CallPtr& call, const StoredKey& key, OfKey::Dense&
   };
   for (size_t chunk = 0; chunk < layout.count(); ++chunk) {
     const Buffer to = sum.values.Slice(layout.offset(chunk), layout.size(chunk));
+    float* wide =
+        sum.wide ? Floats(*sum.wide) + layout.offset(chunk) / ElementSize(dtype) : nullptr;
     const auto add = [=, this](const Buffer& from) {
-      context_.Compute(
-          to.size(),
-          [=] {
-            if (before == 0) return CopyCord(from.Lend(), to.data());
-            const std::array<CordTerm, 2> terms = {
-                {{to.Lend(), old_scale}, {from.Lend(), new_scale}}};
-            CombineCords(dtype, to.size() / ElementSize(dtype), terms, to.data());
-          },
-          count_down);
+      context_.Compute(to.size(), [=] { blend.Apply(from, to, wide); }, count_down);
     };
     const Buffer from = call->input.Slice(layout.offset(chunk), layout.size(chunk));
     if (!call->input.gpu()) {

@@ -4,6 +4,7 @@
 #include <climits>
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,6 +22,7 @@ class StepSums {
     struct Dense {
       Buffer values;
       double weight = 0;
+      std::optional<Buffer> wide;  // In float32, from the second push of half precision on.
     };
 
     std::map<Rank, Dense> dense;

@@ -165,6 +165,7 @@ void Steps::Commit() {
   ++holdings_.committed;
   CountCommit(*requests_.opening(), *holdings_.progress);
   holdings_.worker_state.reset();
+  holdings_.has_stepped |= !commits_.empty();
   ready_ = false;
   applying_ = true;
   ApplyStep(core_, exchange_.Take(), [this](v1::StepOutcome outcome) {

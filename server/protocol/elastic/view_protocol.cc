@@ -112,7 +112,7 @@ void ViewProtocol::Receive(HostId from, peer::Message message, absl::Time now) {
   if (steps_.applying() && IsAboutOneStep(message)) return;  // A repeat.
   switch (message.body_case()) {
     case peer::Message::kHandover:
-      return handover_.OnMessage(from, message.handover());
+      return handover_.OnMessage(from, message);
     case peer::Message::kOpening:
       return steps_.requests().OnOpening(from, message.opening());
     case peer::Message::kPushed:
