@@ -39,19 +39,19 @@ struct Client::Impl {
     return Launch<void>(nullptr, start).Wait();
   }
   Future<> Push(KeyList list, Inputs xs, std::optional<Outputs> outs, const PushOptions& options) {
-    return Launch<void>(&failures,
+    return Launch<void>(failures.get(),
                         [&](const auto& done) { return keys.Push(list, xs, outs, options, done); });
   }
   Future<> Pull(KeyList list, Outputs outs, const CallOptions& options) {
-    return Launch<void>(&failures,
+    return Launch<void>(failures.get(),
                         [&](const auto& done) { return keys.Pull(list, outs, options, done); });
   }
   Future<> Delete(KeyList list, const CallOptions& options) {
-    return Launch<void>(&failures,
+    return Launch<void>(failures.get(),
                         [&](const auto& done) { return keys.Delete(list, options, done); });
   }
   Future<> SetOptimizer(KeyList list, const Optimizer& optimizer) {
-    return Launch<void>(&failures,
+    return Launch<void>(failures.get(),
                         [&](const auto& done) { return keys.SetOptimizer(list, optimizer, done); });
   }
 
@@ -71,20 +71,21 @@ struct Client::Impl {
     key_space.lanes().DropSlots();
     collectives.DropSlots();
     places.DropEvents();
-    status.Update(failures.FirstUnseen());
+    status.Update(failures->FirstUnseen());
     return status;
   }
 
   const client::Settings settings;
   const std::shared_ptr<client::Session> session;
   client::Places places{session};
-  client::Failures failures;
+  const std::shared_ptr<client::Failures> failures = std::make_shared<client::Failures>();
   client::KeySpace key_space{*session};
   client::KeyCalls keys{*session, places, key_space};
   client::TableCalls tables{places, key_space};
   client::CollectiveCalls collectives{*session, places};
   client::BatchCalls batches{session, collectives, settings.rank.value_or(-1)};
-  const std::shared_ptr<client::StepCalls> steps = std::make_shared<client::StepCalls>(session);
+  const std::shared_ptr<client::StepCalls> steps =
+      std::make_shared<client::StepCalls>(session, failures);
   const int exceptions_at_start = std::uncaught_exceptions();
   std::atomic<bool> closed = false;
 };
@@ -139,7 +140,7 @@ Future<> Client::Pull(const Key& key, TensorView out, const CallOptions& options
 }
 
 Future<Tensor> Client::Pull(const Key& key, const CallOptions& options) {
-  return Launch<Tensor>(&impl_->failures,
+  return Launch<Tensor>(impl_->failures.get(),
                         [&](const auto& done) { return impl_->keys.Pull(key, options, done); });
 }
 
@@ -192,7 +193,7 @@ std::optional<GroupUpdate> Client::LastUpdate(const Key& key) const {
 }
 
 Future<KeySnapshot> Client::Snapshot(const std::vector<Key>& keys, const SnapshotOptions& options) {
-  return Launch<KeySnapshot>(&impl_->failures, [&](const auto& done) {
+  return Launch<KeySnapshot>(impl_->failures.get(), [&](const auto& done) {
     return impl_->keys.Snapshot(keys, options, done);
   });
 }
@@ -206,32 +207,32 @@ absl::Status Client::InitTable(const Key& key, int64_t width, const TableOptions
 
 Future<> Client::PushRows(const Key& key, ConstTensorView ids, ConstTensorView rows,
                           const PushOptions& options) {
-  return Launch<void>(&impl_->failures, [&](const auto& done) {
+  return Launch<void>(impl_->failures.get(), [&](const auto& done) {
     return impl_->tables.Push(key, ids, rows, options, done);
   });
 }
 
 Future<> Client::PullRows(const Key& key, ConstTensorView ids, TensorView out,
                           const CallOptions& options) {
-  return Launch<void>(&impl_->failures, [&](const auto& done) {
+  return Launch<void>(impl_->failures.get(), [&](const auto& done) {
     return impl_->tables.Pull(key, ids, out, options, done);
   });
 }
 
 Future<Tensor> Client::PullRows(const Key& key, ConstTensorView ids, const CallOptions& options) {
-  return Launch<Tensor>(&impl_->failures, [&](const auto& done) {
+  return Launch<Tensor>(impl_->failures.get(), [&](const auto& done) {
     return impl_->tables.Pull(key, ids, options, done);
   });
 }
 
 Future<> Client::DeleteRows(const Key& key, ConstTensorView ids, const CallOptions& options) {
-  return Launch<void>(&impl_->failures, [&](const auto& done) {
+  return Launch<void>(impl_->failures.get(), [&](const auto& done) {
     return impl_->tables.Delete(key, ids, options, done);
   });
 }
 
 Future<Rows> Client::ExportRows(const Key& key, int part) {
-  return Launch<Rows>(&impl_->failures,
+  return Launch<Rows>(impl_->failures.get(),
                       [&](const auto& done) { return impl_->tables.Export(key, part, done); });
 }
 
@@ -254,26 +255,26 @@ absl::Status Client::Load(std::string_view folder, const CallOptions& options) {
 }
 
 Future<> Client::AllReduce(std::string_view name, TensorView x, const AllReduceOptions& options) {
-  return Launch<void>(&impl_->failures, [&](const auto& done) {
+  return Launch<void>(impl_->failures.get(), [&](const auto& done) {
     return impl_->collectives.AllReduce(name, x, options, done);
   });
 }
 
 Future<> Client::Barrier(const BarrierOptions& options) {
-  return Launch<void>(&impl_->failures,
+  return Launch<void>(impl_->failures.get(),
                       [&](const auto& done) { return impl_->collectives.Barrier(options, done); });
 }
 
 Future<Tensor> Client::Broadcast(ConstTensorView x, const RootOptions& options) {
   std::optional<ConstTensorView> given;
   if (rank() == options.root) given = std::move(x);
-  return Launch<Tensor>(&impl_->failures, [&](const auto& done) {
+  return Launch<Tensor>(impl_->failures.get(), [&](const auto& done) {
     return impl_->collectives.Broadcast(given, options, done);
   });
 }
 
 Future<std::vector<Tensor>> Client::Gather(ConstTensorView x, const RootOptions& options) {
-  return Launch<std::vector<Tensor>>(&impl_->failures, [&](const auto& done) {
+  return Launch<std::vector<Tensor>>(impl_->failures.get(), [&](const auto& done) {
     return impl_->collectives.Gather(x, options, done);
   });
 }

@@ -187,6 +187,8 @@ class StepCalls::Loop final : public StepStream {
   Outcome End(bool abandon) {
     GRADKV_RETURN_IF_ERROR(CheckNotForked());
     const std::string what = absl::StrCat(what_, ", commit of step ", open_->number);
+    // Or the step's samples would count, without their gradient.
+    if (!abandon) GRADKV_RETURN_IF_ERROR(WithContext(what, calls_->failures_->FirstUnseen()));
     open_ = nullptr;
     v1::Request request;
     request.mutable_commit()->set_abandon(abandon);

@@ -11,6 +11,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "client/outcome.h"
 #include "client/session.h"
 #include "client/steps.h"
 
@@ -19,7 +20,8 @@ namespace gradkv::client {
 // Client::Steps and Client::ShareState. Thread-safe. Streams and steps keep it alive.
 class StepCalls : public std::enable_shared_from_this<StepCalls> {
  public:
-  explicit StepCalls(std::shared_ptr<Session> session) : session_(std::move(session)) {}
+  StepCalls(std::shared_ptr<Session> session, std::shared_ptr<const Failures> failures)
+      : session_(std::move(session)), failures_(std::move(failures)) {}
 
   absl::StatusOr<std::unique_ptr<StepStream>> Start(std::string_view name,
                                                     const StepsOptions& options);
@@ -45,6 +47,7 @@ class StepCalls : public std::enable_shared_from_this<StepCalls> {
   void Note(const std::string& name, const v1::Step& step);
 
   const std::shared_ptr<Session> session_;
+  const std::shared_ptr<const Failures> failures_;
   std::atomic<int> rank_ = 0;
   std::atomic<int> world_size_ = 1;
   std::atomic<bool> is_leader_ = false;

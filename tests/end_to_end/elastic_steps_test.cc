@@ -123,6 +123,18 @@ TEST(ElasticSteps, TooFewWorkersPauseUntilAnotherComes) {
   EXPECT_THAT(other.get().committed, SizeIs(kTrainingSteps));
 }
 
+TEST(ElasticSteps, ACommitReportsAPushThatFailedUnseen) {
+  ElasticRun job({.daemons = 2});
+  Client& kv = job.Connect(0);
+  const auto steps = kv.Steps("other", kEndless).value();
+  Step step = NextOf(*steps);
+  const std::vector<float> values(3);
+  const Future<> push = kv.Push("", values);
+  EXPECT_FALSE(step.Commit().ok());
+  EXPECT_FALSE(push.Wait().ok());
+  EXPECT_TRUE(step.Commit().value());
+}
+
 TEST(ElasticSteps, AJoinerWithOtherArgumentsIsRefusedAndALateOneGetsNoSteps) {
   ElasticRun job({.daemons = 2});
   Client& leader = job.Connect(0);
