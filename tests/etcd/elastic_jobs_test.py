@@ -4,6 +4,7 @@ import collections
 import signal
 import subprocess
 import sys
+import types
 
 import pytest
 
@@ -95,6 +96,16 @@ def test_the_job_outlives_etcds_leader_and_an_outage_in_which_a_host_dies(trio, 
     trio.start()
     third.await_steps(1)
     third.assert_never_left()
+
+
+def test_a_host_that_alone_loses_etcd_is_evicted(trio, host):
+    follower = next(member for member in trio.members if member is not trio.leader())
+    other = next(member for member in trio.members if member is not follower)
+    survivor = host(types.SimpleNamespace(flags=["--etcd", other.url]), liveness=5)
+    host(types.SimpleNamespace(flags=["--etcd", follower.url]), liveness=5).await_steps(2)
+    follower.kill()
+    survivor.await_steps(1)
+    survivor.assert_never_left()
 
 
 def test_a_frozen_host_is_fenced_and_joins_as_new(etcd, host):

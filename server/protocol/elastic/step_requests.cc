@@ -22,6 +22,11 @@ void StepOut(Hand& hand, bool benched) {
   hand.fresh = true;
 }
 
+void PutState(const Field& state, v1::Reply& reply) {
+  *reply.add_tensors() = ToProto(state.spec);
+  reply.set_data(state.data);
+}
+
 // As few as the cap allows, and as even as they can be.
 void CutIntoMicroBatches(int64_t cap, v1::Step& step) {
   const int64_t samples = step.batch().indices_size();
@@ -130,6 +135,13 @@ absl::Status StepRequests::Consider(Call& call, Hand& hand) {
       StepOut(hand, /*benched=*/false);
     }
     v1::Reply reply = NewReply(call, hand);
+    // A job that was restored at the very end of the loop must still yield what it has trained.
+    if (const std::optional<Field>& state = holdings_.worker_state;
+        state && answer == Answer::kOver && call.rank == Rank{0} && !hand.worker.informed() &&
+        plan.proto.start().epoch() == plan.proto.end_epoch() && plan.proto.start().left().empty()) {
+      PutState(*state, reply);
+      reply.mutable_step()->set_leader(true);
+    }
     answer == Answer::kOver ? reply.mutable_step()->set_over(true)
                             : reply.mutable_step()->set_state_wanted(true);
     context_.calls().Answer(call, std::move(reply));
@@ -183,10 +195,7 @@ void StepRequests::DealTo(Call& call, Hand& hand) {
         SliceForRank(batch, Number(call.rank), /*whole=*/false);
   }
   CutIntoMicroBatches(call.next_step.max_batch(), step);
-  if (gets_state) {
-    *reply.add_tensors() = ToProto(state_->spec);
-    reply.set_data(state_->data);
-  }
+  if (gets_state) PutState(*state_, reply);
   context_.calls().Answer(call, std::move(reply));
 }
 

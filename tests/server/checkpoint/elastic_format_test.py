@@ -46,6 +46,11 @@ def test_the_sample_goes_on_like_an_unbroken_run(daemon, data):
     assert json.loads((data / "unbroken/manifest.json").read_text())["format"] == 2
 
 
+def test_a_finished_run_gives_its_leader_the_state(daemon):
+    steps, state, _, _ = train(daemon, "sample", epochs=1)
+    assert (steps, sorted(state["seen"])) == ([], list(range(10)))
+
+
 def test_a_fixed_job_loads_the_sample_and_saves_format_1(daemon, data):
     with gradkv.connect(daemon) as kv:
         kv.load("sample")
