@@ -123,7 +123,7 @@ void ElasticRun::FollowView() {
   }
   const std::shared_ptr<ElasticRun> run = shared_from_this();
   // Each as an event of its own, since this is in the middle of one.
-  const auto later = [run](auto event) {
+  const auto later = [run](const auto& event) {
     run->machinery_.loop.Run([run, event] { run->Tell(event); });
   };
   if (const std::vector<int> ranks = LocalRanksOf(view->host(job_.self()));

@@ -60,24 +60,25 @@ class GrpcEtcdConnection final : public EtcdConnection {
 
   void Transact(etcd::TxnRequest request, Then<etcd::TxnResponse> then) override {
     calls_->insert(Start(std::move(request), patience_, std::move(then),
-                         [this](auto... call) { kv_.async()->Txn(call...); }));
+                         [this](const auto&... call) { kv_.async()->Txn(call...); }));
   }
 
   void Grant(int64_t seconds, Then<etcd::LeaseTerm> then) override {
     etcd::LeaseGrantRequest request;
     request.set_ttl(seconds);
     calls_->insert(Start(std::move(request), patience_, std::move(then),
-                         [this](auto... call) { leases_.async()->LeaseGrant(call...); }));
+                         [this](const auto&... call) { leases_.async()->LeaseGrant(call...); }));
   }
 
   void Renew(int64_t lease, Then<etcd::LeaseTerm> then) override {
-    calls_->insert(Start(NameOfLease(lease), patience_, std::move(then),
-                         [this](auto... call) { leases_.async()->LeaseKeepAlive(call...); }));
+    calls_->insert(
+        Start(NameOfLease(lease), patience_, std::move(then),
+              [this](const auto&... call) { leases_.async()->LeaseKeepAlive(call...); }));
   }
 
   void Revoke(int64_t lease) override {
     Start(NameOfLease(lease), kRevokePatience, Then<etcd::Revoked>([](const auto&) {}),
-          [this](auto... call) { leases_.async()->LeaseRevoke(call...); });
+          [this](const auto&... call) { leases_.async()->LeaseRevoke(call...); });
   }
 
   void Watch(etcd::WatchRequest request, Then<etcd::WatchResponse> each) override {
