@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "proto/convert.h"
+#include "server/protocol/departing_calls.h"
 #include "server/protocol/reading.h"
 #include "server/protocol/wording.h"
 
@@ -177,13 +178,8 @@ void JobProtocol::RefuseAfterFailure(Call& call) {
 // A rank departs only after its calls are answered. So no round that is still open anywhere lacks
 // data from it, and the news may overtake any other message.
 bool JobProtocol::DepartFlushedRanks() {
-  const auto flushed = std::ranges::find_if(departing_, [this](const CallPtr& call) {
-    const size_t own = std::ranges::count(departing_, call->rank, &Call::rank);
-    return context_.calls().CountOf(call->rank) == own;
-  });
-  if (flushed == departing_.end()) return false;
-  const CallPtr call = std::move(*flushed);
-  departing_.erase(flushed);
+  const CallPtr call = TakeFlushed(departing_, context_.calls());
+  if (call == nullptr) return false;
   Depart(call->rank, call->verb == Verb::kLeave || context_.departures().left(call->rank),
          call->verb == Verb::kClose);
   context_.calls().Answer(*call);

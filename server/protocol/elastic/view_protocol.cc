@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "server/protocol/departing_calls.h"
 #include "server/protocol/wording.h"
 
 namespace gradkv {
@@ -163,13 +164,8 @@ void ViewProtocol::Dismiss(const peer::Dismissal& dismissal) {
 
 // A Close is answered when the view ends, so that a script that is run again finds the run over.
 bool ViewProtocol::DepartFlushed() {
-  const auto flushed = std::ranges::find_if(departing_, [this](const CallPtr& call) {
-    const size_t own = std::ranges::count(departing_, call->rank, &Call::rank);
-    return context_.calls().CountOf(call->rank) == own;
-  });
-  if (flushed == departing_.end()) return false;
-  const CallPtr call = std::move(*flushed);
-  departing_.erase(flushed);
+  const CallPtr call = TakeFlushed(departing_, context_.calls());
+  if (call == nullptr) return false;
   Hand* hand = crew_.Find(call->session);
   if (hand == nullptr) return true;
   if (call->verb == Verb::kClose) {
