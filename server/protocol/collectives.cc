@@ -42,6 +42,11 @@ void Collectives::OnLocalRankLeft() {
   for (auto& [name, line] : lines_) BeginIfReady(line);
 }
 
+void Collectives::RestartRounds() {
+  lines_.clear();
+  begun_ = 0;
+}
+
 RoundId Collectives::CurrentRound(peer::Header::Space space, const std::string& name) const {
   const auto found = lines_.find({space, name});
   return {space, name, 0, found == lines_.end() ? 1 : found->second.round};
@@ -54,6 +59,7 @@ bool Collectives::HasArrived(const RoundId& id, Rank rank) const {
 
 void Collectives::BeginIfReady(Line& line) {
   if (line.muster.calls().empty() || !line.muster.Begin(context_)) return;
+  ++begun_;
   exchanges_.Begin(
       line.muster.Plan(context_.view()), [this, &line](const ExchangeOutcome& outcome) {
         const Verb verb = line.muster.calls().front()->verb;

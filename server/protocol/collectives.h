@@ -32,13 +32,14 @@ class Collectives {
   void OnLocalRankLeft();
 
   // Between two steps of an elastic job, since a host may have had no part in the first.
-  void RestartRounds() { lines_.clear(); }
+  void RestartRounds();
 
   // The round that this host is in or will begin next, and whether a local rank has come to it.
   RoundId CurrentRound(peer::Header::Space space, const std::string& name) const;
   bool HasArrived(const RoundId& id, Rank rank) const;
 
   uint64_t completed() const { return completed_; }
+  uint64_t begun() const { return begun_; }  // Since RestartRounds.
 
  private:
   struct Line {
@@ -62,6 +63,7 @@ class Collectives {
   Checkpoints& checkpoints_;
   std::map<RoundId, Line> lines_;  // Exchanges in flight refer to them.
   uint64_t completed_ = 0;
+  uint64_t begun_ = 0;
 };
 
 }  // namespace gradkv

@@ -9,6 +9,18 @@
 #include "server/protocol/wording.h"
 
 namespace gradkv {
+namespace {
+
+// Up to here a hub would save few messages, and add a hop.
+constexpr int kMostHostsWithoutHub = 4;
+
+bool HasHub(const peer::View& proto) {
+  return proto.hosts_size() > kMostHostsWithoutHub &&
+         std::ranges::all_of(proto.hosts(),
+                             [](const auto& host) { return host.daemon().protocol() >= 1; });
+}
+
+}  // namespace
 
 absl::StatusOr<View> View::Parse(peer::View proto) {
   const auto malformed = [&proto](std::string_view why) {
@@ -45,6 +57,7 @@ absl::StatusOr<View> View::Parse(peer::View proto) {
   if (std::abs(std::accumulate(view.shares_.begin(), view.shares_.end(), -1.0)) > 1e-6) {
     return malformed("its shares");
   }
+  view.has_hub_ = HasHub(proto);
   view.proto_ = std::move(proto);
   return view;
 }

@@ -18,6 +18,9 @@ namespace gradkv {
 inline constexpr int kMaxWorldSize = 1 << 16;
 inline constexpr size_t kMaxChunkBytes = size_t{2} << 20;
 
+inline constexpr uint32_t kPeerProtocol = 1;  // This daemon's DaemonInfo.protocol.
+inline constexpr HostId kHub{0};              // In a view that has one.
+
 // A job's daemons and workers, checked and indexed. Hosts with workers come first.
 class View {
  public:
@@ -33,6 +36,7 @@ class View {
   }
 
   bool elastic() const { return proto_.has_elastic(); }
+  bool has_hub() const { return has_hub_; }  // peer.proto explains it.
   int world_size() const { return static_cast<int>(host_of_.size()); }
   std::span<const HostId> hosts() const { return hosts_; }
   std::span<const HostId> worker_hosts() const { return hosts().first(worker_host_count_); }
@@ -56,6 +60,7 @@ class View {
   peer::View proto_;
   std::vector<HostId> hosts_;
   size_t worker_host_count_ = 0;
+  bool has_hub_ = false;
   std::vector<HostId> host_of_;
   std::vector<std::vector<Rank>> ranks_on_;
   std::vector<double> shares_;
