@@ -44,8 +44,8 @@ absl::Status ChunkSums::Agree(const RoundId& id, const peer::Partial& partial, S
   const size_t bytes = signature.tensor.bytes();
   absl::Status reserved;
   if (signature.operation == peer::OPERATION_BROADCAST) {
-    reserved = context_.budget().Grow(sum.reservation,
-                                      2 * std::min<size_t>(bytes, view.proto().chunk_bytes()));
+    reserved =
+        context_.budget().Grow(sum.reservation, 2 * std::min(bytes, view.plain_chunk_bytes()));
   } else if (bytes > 0) {
     reserved = memory_.Cover(id, bytes);
     if (reserved.ok()) {

@@ -16,7 +16,7 @@ namespace {
 
 // Local reductions and encodings in flight for one exchange. Enough to keep every thread or tree
 // busy; few enough that totals, and other keys, do not queue behind the whole tensor.
-constexpr size_t kWindow = 16;
+constexpr size_t kMostReducing = 16;
 
 // An all-reduce that never leaves one host's GPUs is one pass, which the back end cuts up itself.
 ChunkLayout LayOut(const ExchangePlan& plan, const View& view) {
@@ -27,7 +27,8 @@ ChunkLayout LayOut(const ExchangePlan& plan, const View& view) {
       std::ranges::all_of(plan.outputs, on_gpu)) {
     return ChunkLayout::Whole(bytes);
   }
-  return view.Layout(plan.id.name, bytes);
+  return plan.signature.compression.active() ? view.Layout(plan.id.name, bytes)
+                                             : view.PlainLayout(plan.id.name, bytes);
 }
 
 }  // namespace
@@ -36,6 +37,10 @@ struct Exchanges::Exchange {
   struct Staged {
     absl::Cord total;
     double squares;
+  };
+  struct Cycle {
+    absl::Time start;
+    size_t last_chunk;
   };
 
   Exchange(ExchangePlan plan, Done done, const View& view)
@@ -83,6 +88,8 @@ struct Exchanges::Exchange {
   size_t next_chunk = 0;
   size_t reducing = 0;
   std::vector<bool> answered;
+  size_t oldest_unanswered = 0;
+  std::optional<Cycle> cycle;  // That is being timed for the window.
   size_t unfinished;
   std::map<size_t, Staged> staged;  // By chunk.
   std::optional<DenseValue::Update> update;
@@ -97,8 +104,27 @@ void Exchanges::Begin(ExchangePlan plan, Done done) {
 }
 
 void Exchanges::ReduceChunks(const Ptr& exchange) {
-  while (exchange->next_chunk < exchange->layout.count() && exchange->reducing < kWindow) {
+  size_t end = exchange->layout.count();
+  if (!exchange->alone && !exchange->plan.inputs.empty()) {
+    end = std::min(end, exchange->oldest_unanswered + window_.Chunks(exchange->layout.size(0)));
+  }
+  while (exchange->next_chunk < end && exchange->reducing < kMostReducing) {
     ReduceChunk(exchange, exchange->next_chunk++);
+  }
+}
+
+// A cycle begins only after a total, so that it never includes the wait for a late worker.
+void Exchanges::Slide(const Ptr& exchange, absl::Time now) {
+  size_t& oldest = exchange->oldest_unanswered;
+  while (oldest < exchange->next_chunk && exchange->answered[oldest]) ++oldest;
+  if (exchange->cycle && oldest > exchange->cycle->last_chunk) {
+    window_.OnCycle(now - std::exchange(exchange->cycle, std::nullopt)->start);
+  }
+  const size_t sent_before = exchange->next_chunk;
+  ReduceChunks(exchange);
+  if (!exchange->cycle && exchange->next_chunk > sent_before &&
+      exchange->next_chunk < exchange->layout.count()) {
+    exchange->cycle = {now, exchange->next_chunk - 1};
   }
 }
 
@@ -170,7 +196,7 @@ void Exchanges::SendPartial(const Exchange& exchange, size_t chunk, const absl::
   context_.Send(exchange.layout.owner(chunk), std::move(message));
 }
 
-void Exchanges::OnTotal(HostId from, const peer::Message& message) {
+void Exchanges::OnTotal(HostId from, const peer::Message& message, absl::Time now) {
   const auto found = open_.find(RoundId::Of(message.header()));
   const peer::Total& total = message.total();
   const size_t chunk = total.chunk();
@@ -189,6 +215,7 @@ void Exchanges::OnTotal(HostId from, const peer::Message& message) {
     exchange->unfinished = 1;  // A passive host expected a push, with all its chunks.
     return FinishChunk(exchange);
   }
+  Slide(exchange, now);
   const size_t bytes = total.weight() > 0 ? exchange->layout.size(chunk) : 0;
   if (bytes > 0 && exchange->plan.signature.compression.active()) {
     return Decode(exchange, from, chunk, message.data());

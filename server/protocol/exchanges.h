@@ -8,7 +8,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/any_invocable.h"
+#include "absl/time/time.h"
 #include "server/protocol/call.h"
+#include "server/protocol/chunk_window.h"
 #include "server/protocol/context.h"
 #include "server/protocol/groups.h"
 #include "server/protocol/residuals.h"
@@ -67,7 +69,7 @@ class Exchanges {
   // round.
   void Begin(ExchangePlan plan, Done done);
 
-  void OnTotal(HostId from, const peer::Message& message);
+  void OnTotal(HostId from, const peer::Message& message, absl::Time now);
 
   // For a passive host's exchange that no other host will join.
   void Abandon(const RoundId& id) { open_.erase(id); }
@@ -77,6 +79,7 @@ class Exchanges {
   using Ptr = std::shared_ptr<Exchange>;
 
   void ReduceChunks(const Ptr& exchange);
+  void Slide(const Ptr& exchange, absl::Time now);
   void ReduceChunk(const Ptr& exchange, size_t chunk);
   void Forward(const Ptr& exchange, size_t chunk, absl::Cord partial);
   void SendPartial(const Exchange& exchange, size_t chunk, const absl::Cord& partial);
@@ -90,6 +93,7 @@ class Exchanges {
   Context& context_;
   Residuals& residuals_;
   Groups& groups_;
+  ChunkWindow window_{context_.view().owner_count()};
   absl::flat_hash_map<RoundId, Ptr> open_;
 };
 

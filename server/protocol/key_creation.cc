@@ -137,6 +137,7 @@ void KeyCreation::NoteGeneration(uint64_t generation) {
 absl::Status KeyCreation::Freeze(uint64_t generation) {
   NoteGeneration(generation);
   frozen_ = true;
+  census_.reset();
   for (const auto& [id, offer] : offers_) {
     if (!offer.by_reader) continue;
     return absl::AbortedError(
@@ -185,7 +186,7 @@ absl::Status KeyCreation::Prepare(const RoundId& id, Offer& offer) {
     if (other.voted) return absl::AlreadyExistsError("another caller is creating the key");
   }
   if (frozen_ && offer.by_reader) return StillLoading();
-  if (offer.proposer == context_.self()) GRADKV_RETURN_IF_ERROR(CheckGroup(offer));
+  GRADKV_RETURN_IF_ERROR(CheckGroup(offer));
   if (!context_.local_ranks().empty()) {
     const PartSet parts = directory_.PartsOn(context_.self(), id.name, offer.definition);
     GRADKV_ASSIGN_OR_RETURN(
@@ -194,18 +195,20 @@ absl::Status KeyCreation::Prepare(const RoundId& id, Offer& offer) {
   return memory_.Cover(id, offer.definition);
 }
 
-absl::Status KeyCreation::CheckGroup(const Offer& offer) const {
-  const std::optional<Group>& group = offer.definition.rule.group;
-  if (!group) return absl::OkStatus();
-  GroupCensus census;
-  const auto count = [&](const UpdateRule& rule) {
-    if (rule.group && rule.group->name == group->name) census.Count(rule).IgnoreError();
-  };
-  for (const auto& [name, key] : store_) count(key->rule());
-  for (const auto& [id, other] : offers_) {
-    if (other.accepted) count(other.definition.rule);
+absl::Status KeyCreation::CheckGroup(const Offer& offer) {
+  const UpdateRule& rule = offer.definition.rule;
+  if (!rule.group) return absl::OkStatus();
+  if (offer.proposer != context_.self()) {
+    census_.reset();
+    return absl::OkStatus();
   }
-  return census.Count(offer.definition.rule);
+  if (census_ && census_->Count(rule).ok()) return absl::OkStatus();
+  census_.emplace();
+  for (const auto& [name, key] : store_) census_->Count(key->rule()).IgnoreError();
+  for (const auto& [id, other] : offers_) {
+    if (other.accepted) census_->Count(other.definition.rule).IgnoreError();
+  }
+  return census_->Count(rule);
 }
 
 void KeyCreation::OnVote(HostId from, const peer::Message& message) {

@@ -90,7 +90,7 @@ class KeyCreation {
   void VoteOnWaiting(const std::string& name);
   void Vote(const RoundId& id, Offer& offer);
   absl::Status Prepare(const RoundId& id, Offer& offer);
-  absl::Status CheckGroup(const Offer& offer) const;
+  absl::Status CheckGroup(const Offer& offer);
   void Refuse(const RoundId& id, const Offer& offer, const absl::Status& refusal);
   void Spread(const RoundId& id, const std::shared_ptr<StoredKey>& key);
   void Publish(const RoundId& id, CallPtr supplier);
@@ -105,6 +105,7 @@ class KeyCreation {
 
   uint64_t last_generation_ = 0;
   bool frozen_ = false;
+  std::optional<GroupCensus> census_;  // It may count keys that have gone, but misses none.
   std::map<std::string, std::vector<CallPtr>> waiting_;
   std::map<RoundId, Ballot> ballots_;
   std::map<RoundId, Offer> offers_;

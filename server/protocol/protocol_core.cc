@@ -43,7 +43,7 @@ void ProtocolCore::Receive(HostId from, peer::Message message, absl::Time now) {
     case peer::Message::kPartial:
       return sums.OnPartial(from, message);
     case peer::Message::kTotal:
-      return exchanges.OnTotal(from, message);
+      return exchanges.OnTotal(from, message, now);
     case peer::Message::kPiece:
       return gathers.OnPiece(from, std::move(message));
     case peer::Message::kParcel:

@@ -14,10 +14,29 @@ namespace {
 // Up to here a hub would save few messages, and add a hop.
 constexpr int kMostHostsWithoutHub = 4;
 
+// What a NIC of 400 Mbit/s carries in about a millisecond. Smaller chunks would cost more CPU than
+// they save time.
+constexpr size_t kSlowLinkChunkBytes = size_t{64} << 10;
+constexpr double kSlowLinkBitsPerSecond = 4e8;
+
+bool Speaks(const peer::View& proto, uint32_t protocol) {
+  return std::ranges::all_of(
+      proto.hosts(), [protocol](const auto& host) { return host.daemon().protocol() >= protocol; });
+}
+
 bool HasHub(const peer::View& proto) {
-  return proto.hosts_size() > kMostHostsWithoutHub &&
-         std::ranges::all_of(proto.hosts(),
-                             [](const auto& host) { return host.daemon().protocol() >= 1; });
+  return proto.hosts_size() > kMostHostsWithoutHub && Speaks(proto, 1);
+}
+
+size_t PlainChunkBytes(const peer::View& proto) {
+  size_t bytes = proto.chunk_bytes();
+  if (proto.hosts_size() == 1 || !Speaks(proto, 1)) return bytes;
+  for (const peer::View::Host& host : proto.hosts()) {
+    const double times = host.daemon().nic_bits_per_second() / kSlowLinkBitsPerSecond;
+    if (!(times > 0) || times * kSlowLinkChunkBytes > kMaxChunkBytes) continue;
+    bytes = std::min(bytes, std::max<size_t>(1, static_cast<size_t>(times)) * kSlowLinkChunkBytes);
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -58,6 +77,7 @@ absl::StatusOr<View> View::Parse(peer::View proto) {
     return malformed("its shares");
   }
   view.has_hub_ = HasHub(proto);
+  view.plain_chunk_bytes_ = PlainChunkBytes(proto);
   view.proto_ = std::move(proto);
   return view;
 }
@@ -67,6 +87,10 @@ std::optional<HostId> View::FindDaemon(uint64_t daemon) const {
     if (host(id).daemon().id() == daemon) return id;
   }
   return std::nullopt;
+}
+
+size_t View::owner_count() const {
+  return std::ranges::count_if(shares_, [](double share) { return share > 0; });
 }
 
 int View::PlaceOnHost(Rank rank) const {

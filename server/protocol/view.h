@@ -51,6 +51,15 @@ class View {
     return {shares_, name, bytes, proto_.chunk_bytes()};
   }
 
+  // For a tensor that travels uncompressed, so that its result does not depend on the cut. Links
+  // idle while the first chunk goes out and the last comes back, so slow ones get smaller chunks.
+  ChunkLayout PlainLayout(std::string_view name, size_t bytes) const {
+    return {shares_, name, bytes, plain_chunk_bytes_};
+  }
+  size_t plain_chunk_bytes() const { return plain_chunk_bytes_; }
+
+  size_t owner_count() const;
+
   std::string Describe(Rank rank) const;  // "rank 5 (host gpu-3)"
   std::string Describe(HostId id) const;  // "the daemon on gpu-3 (10.0.0.3:7070) with rank 5"
 
@@ -61,6 +70,7 @@ class View {
   std::vector<HostId> hosts_;
   size_t worker_host_count_ = 0;
   bool has_hub_ = false;
+  size_t plain_chunk_bytes_ = 0;
   std::vector<HostId> host_of_;
   std::vector<std::vector<Rank>> ranks_on_;
   std::vector<double> shares_;
