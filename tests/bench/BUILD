@@ -2,9 +2,10 @@ sh_binary(
     name = "bench",
     srcs = ["bench.sh"],
     args = ["$(rootpath @deps//:bin/python)"],
-    data = glob(["*.py"]) + [
-        ":one_host",
+    data = glob(["**/*.py"]) + [
+        "comparison/mpi_agent",
         ":plan",
+        ":player",
         ":worker",
         "//cli:gradkv",
         "//client/python",
@@ -17,13 +18,18 @@ sh_binary(
 )
 
 cc_binary(
-    name = "one_host",
-    srcs = ["one_host.cc"],
+    name = "player",
+    srcs = glob([
+        "players/*.cc",
+        "players/*.h",
+    ]),
     copts = ["-O3"],  # GCC vectorizes the plain loop only at this level.
     deps = [
-        "//cli:bench_parts",
         "//client",
+        "//proto:channel",
+        "//tensor",
         "@deps//:absl",
+        "@deps//:grpc",
     ],
 )
 
@@ -43,6 +49,7 @@ cc_binary(
         "accuracy.cc",
         "compression.cc",
         "elastic.cc",
+        "growth/keys.cc",
         "priority.cc",
         "tables.cc",
         "worker.cc",

@@ -1,15 +1,13 @@
 """Clusters of daemons, on loopback or in tools/netlab, and the workers that run on them."""
 
 import contextlib
-import json
 import os
 import subprocess
-import sys
 import tempfile
 import uuid
 from typing import NamedTuple
 
-from tests.cli.program import GRADKV, Daemon
+from tests.cli.program import Daemon
 
 NETLAB = "tools/netlab"
 FIRST_HOST = "10.77.0.1"
@@ -18,7 +16,7 @@ PATIENCE = 600  # Seconds.
 
 class Host(NamedTuple):
     workers: int
-    mbit: int
+    mbit: float | None  # None on loopback.
 
 
 class NoLab(Exception):
@@ -53,8 +51,12 @@ def run_job(daemons, workers, words):
 
 
 def measure(daemons, workers, *arguments):
-    """Runs a job of tests/bench/worker. Returns each label's figures, the most of any rank."""
-    outputs = run_job(daemons, workers, ["tests/bench/worker", *arguments])
+    """Runs a job of tests/bench/worker, and returns its figures."""
+    return figures_of(run_job(daemons, workers, ["tests/bench/worker", *arguments]))
+
+
+def figures_of(outputs):
+    """Each label's figures, the most of any rank."""
     figures = {}
     for lines in zip(*map(str.splitlines, outputs), strict=True):
         labels, values = zip(*(line.split("\t") for line in lines), strict=True)
@@ -114,18 +116,3 @@ class Lab:
 
     def on_host(self, index):
         return [NETLAB, "exec", self.name, index]
-
-    def time_all_reduce(self, size):
-        sizes = ("--min-size", size, "--max-size", size)
-        bench = [GRADKV, "bench", *sizes, "--warmup", 1, "--iterations", 1, "--format", "json"]
-        outputs = run_job(self.daemons, self.workers, bench)
-        return json.loads(outputs[0])["results"][0]["time_us"] / 1e6
-
-    def time_bare_tcp(self, size):
-        """Between the first two hosts, both ways at once."""
-        program = [sys.executable, "-m", "tests.bench.bare_tcp"]
-        outputs = run_together(
-            ([*self.on_host(index), *program, role, FIRST_HOST, size], {})
-            for index, role in enumerate(["listen", "connect"])
-        )
-        return max(map(float, outputs))

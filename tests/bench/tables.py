@@ -1,10 +1,8 @@
 """Measures a large table's memory, and how fast its rows are pushed and pulled."""
 
-import re
-from pathlib import Path
-
 from tests.bench.figures import verdict
 from tests.bench.lab import loopback_daemons, measure
+from tests.bench.usage import resident_bytes
 
 ROWS = 10_000_000
 WIDTH = 32
@@ -12,16 +10,11 @@ RAW_BYTES = ROWS * WIDTH * 4  # The values alone, without their ids.
 TARGET = 1.3
 
 
-def peak_resident_bytes(daemon):
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
-
-
 def table(mode):
     print(f"\n{mode} table: 2 hosts x 1 worker on loopback, {ROWS:,} rows of {WIDTH} float32, Sgd")
     with loopback_daemons(2) as daemons:
         seconds = measure(daemons, [1, 1], "tables", mode, ROWS, WIDTH)
-        peaks = list(map(peak_resident_bytes, daemons))
+        peaks = [resident_bytes(daemon.process, peak=True) for daemon in daemons]
     (dense,) = seconds.pop("dense")
     for name, (total,) in seconds.items():
         rate = f"{ROWS / total / 1e6:.2f} million rows/s"

@@ -30,6 +30,8 @@ int main(int argc, char** argv) {
     bench::TimeCompression(*kv, std::stoll(words.at(1)));
   } else if (words[0] == "accuracy") {
     bench::MeasureAccuracy(*kv, words.at(1));
+  } else if (words[0] == "keys") {
+    bench::TimeKeys(*kv, std::stoll(words.at(1)), std::stoll(words.at(2)));
   } else if (words[0] == "priority") {
     bench::TimePriority(*kv);
   } else {

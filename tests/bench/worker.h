@@ -18,6 +18,7 @@ namespace gradkv::bench {
 
 void TimeCompression(Client& kv, int64_t bytes);
 void MeasureAccuracy(Client& kv, const std::string& digits_file);
+void TimeKeys(Client& kv, int64_t count, int64_t elements);
 void TimePriority(Client& kv);
 void TimeTable(Client& kv, Mode mode, int64_t rows, int64_t width);
 
