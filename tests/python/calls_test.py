@@ -154,6 +154,19 @@ def test_pulls_between_pushes_each_see_their_own_round(run):
     run(2, work)
 
 
+def test_each_key_of_a_list_is_free_again_once_it_is_answered(pair):
+    first, second = pair
+    for kv in pair:
+        kv.init(["a", "b"], [0, 0])
+    both = first.push_pull_async(["a", "b"], [1, 2])
+    assert second.push_pull("b", 10) == 12
+    first.push("b", 3)
+    assert second.push_pull("b", 10) == 13
+    assert not both.done()
+    second.push("a", 10)
+    assert both.result(PATIENCE) == [11, 12]
+
+
 def test_leave_lets_the_others_go_on_and_change_a_key(pair):
     stays, leaves = pair
     for kv in pair:

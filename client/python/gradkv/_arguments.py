@@ -107,7 +107,7 @@ def path_of(argument: str, folder: Folder) -> str:
 
 
 def quote(name: str) -> str:
-    return json.dumps(name, ensure_ascii=False)
+    return json.encoder.encode_basestring(name)
 
 
 def describe(call: str, name: str) -> str:

@@ -1,8 +1,5 @@
 """All that a client has through one session, and loses with it."""
 
-import contextlib
-from collections.abc import Iterator
-
 from gradkv._gpu_memory import Gpus
 from gradkv._loop import Loop
 from gradkv._memory import HostMemory
@@ -22,19 +19,17 @@ class Attachment:
         self._shipments = 0
         self._retired = False
 
-    @contextlib.contextmanager
-    def shipment(self) -> Iterator[Shipment]:
+    def shipment(self) -> Shipment:
         self._shipments += 1
-        try:
-            with Shipment(self.host, self.gpus) as shipment:
-                yield shipment
-        finally:
-            self._shipments -= 1
-            self._tidy()
+        return Shipment(self.host, self.gpus, self._on_shipped)
 
     def retire(self) -> None:
         """Gives up what it has on GPUs, once the calls that were under way are done."""
         self._retired = True
+        self._tidy()
+
+    def _on_shipped(self) -> None:
+        self._shipments -= 1
         self._tidy()
 
     def _tidy(self) -> None:

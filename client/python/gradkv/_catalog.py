@@ -11,7 +11,7 @@ from gradkv._errors import (
     NotFoundError,
     within,
 )
-from gradkv._lanes import Lane, Lanes, Round
+from gradkv._lanes import Lane, Lanes, Round, until_none
 from gradkv._loop import Call
 from gradkv._operands import GpuKind
 from gradkv._rules import KeyInfo, key_info
@@ -68,8 +68,7 @@ class Catalog:
     async def settled(self, names: Iterable[str]) -> list[Lane]:
         """For calls that take no turn, which the daemon would run ahead of an init or a delete."""
         lanes = [self.lanes[name] for name in names]
-        while busy := next((lane for lane in lanes if lane.is_changing()), None):
-            await busy.freed.wait()
+        await until_none(lanes, Lane.is_changing)
         return lanes
 
     async def check(self, rounds: Sequence[Round]) -> None:

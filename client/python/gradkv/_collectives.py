@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from gradkv._answers import Answer
 from gradkv._arguments import Key, describe, name_of, seconds_of, weight_of, whole_number
 from gradkv._connection import Connection
 from gradkv._lanes import Lanes, Round
 from gradkv._loop import Call
 from gradkv._operands import Operand, kind_of, operand
 from gradkv._rules import Codec, Compression, Reduce, compression_of, priority_of, reduction
-from gradkv._stream import Answer
 from gradkv._tensors import Tensor, as_numpy
 from gradkv._transfer import Transfer, new_tensors
 from gradkv.v1 import gradkv_pb2 as pb

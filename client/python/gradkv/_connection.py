@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradkv import _fork
+from gradkv._answers import Answer
 from gradkv._arguments import LARGEST, describe, is_list, whole_number, whole_numbers
 from gradkv._errors import Error, FailedPreconditionError, ResourceExhaustedError
 from gradkv._future import Future
@@ -17,7 +18,6 @@ from gradkv._loop import Call, Loop
 from gradkv._rejoining import RejoiningLine
 from gradkv._session import Contact
 from gradkv._settings import Settings
-from gradkv._stream import Answer
 from gradkv._tensors import Spec, Tensor, dtype_and_kind
 from gradkv._torch_cuda import stream_for
 from gradkv.v1 import gradkv_pb2 as pb
@@ -106,7 +106,8 @@ class Connection:
         finally:
             self._end()
         await self.loop.other_calls()
-        self.loop.raise_unseen_failure()
+        if error := self.loop.failures.take_unseen():
+            raise error
 
     def _end(self) -> None:
         self.line.end(FailedPreconditionError("the client is closed"))

@@ -11,6 +11,7 @@ from gradkv._errors import Error, ResourceExhaustedError, UnavailableError
 
 _TICKET_BYTES = 16
 _ID_BYTES = 8
+_DIRECT_SOCKET_ID = 0
 _MREMAP_MAYMOVE_FIXED = 3
 
 # The mmap module keeps a descriptor open for each mapping, and so allows only about a thousand.
@@ -63,7 +64,9 @@ class _Hold:
 
 class DescriptorSocket:
     def __init__(self, socket_path: str, patience: float) -> None:
-        self._socket = _fork.uninherited_socket()
+        self._socket = _fork.uninherited(
+            lambda: socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        )
         self._socket.settimeout(patience)
         self.hold: _Hold | None = _Hold()
         weakref.finalize(self.hold, self._socket.close).atexit = False  # type: ignore[misc]
@@ -78,24 +81,35 @@ class DescriptorSocket:
 
     def receive(self, segment: int, size: int) -> Mapping:
         """Maps the segment that a reply has just announced."""
+        descriptor = self._receive("shared memory", segment)
         try:
-            packet, descriptors, _, _ = socket.recv_fds(self._socket, _ID_BYTES, 1)
-        except OSError:
-            packet, descriptors = b"", []
-        try:
-            if not packet:
-                raise UnavailableError("the daemon did not send the memory that it announced")
-            if int.from_bytes(packet, "little") != segment:
-                raise Error(f"the daemon sent another segment for segment {segment}")
-            if not descriptors:
-                raise ResourceExhaustedError(
-                    "cannot receive shared memory; this process has too many open files (ulimit -n)"
-                )
-            return Mapping(descriptors[0], size)
+            return Mapping(descriptor, size)
         finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
+            os.close(descriptor)
+
+    def receive_direct_socket(self) -> socket.socket:
+        """Likewise, for the reply to Join."""
+        return _fork.uninherited(
+            lambda: socket.socket(fileno=self._receive("direct socket", _DIRECT_SOCKET_ID))
+        )
 
     def close(self) -> None:
         """Takes effect once nobody else has the `hold`."""
         self.hold = None
+
+    def _receive(self, what: str, number: int) -> int:
+        try:
+            packet, descriptors, _, _ = socket.recv_fds(self._socket, _ID_BYTES, 1)
+        except OSError:
+            packet, descriptors = b"", []
+        if not packet:
+            raise UnavailableError(f"the daemon did not send the {what} that it announced")
+        if not descriptors:
+            raise ResourceExhaustedError(
+                f"cannot receive {what}; this process has too many open files (ulimit -n)"
+            )
+        if int.from_bytes(packet, "little") != number:
+            os.close(descriptors[0])
+            raise Error(f"the daemon sent something else for {what} {number}")
+        os.set_inheritable(descriptors[0], False)
+        return descriptors[0]

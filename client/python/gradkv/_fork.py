@@ -4,6 +4,7 @@ import os
 import socket
 import threading
 import weakref
+from collections.abc import Callable
 
 from gradkv._errors import FailedPreconditionError
 
@@ -41,10 +42,10 @@ def claim() -> None:
     _owner = os.getpid()
 
 
-def uninherited_socket() -> socket.socket:
-    """A Unix packet socket that every forked child closes."""
+def uninherited(make: Callable[[], socket.socket]) -> socket.socket:
+    """A socket that every forked child closes. Forks wait for `make`."""
     with _lock:
-        made = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        made = make()
         _sockets.add(made)
         return made
 

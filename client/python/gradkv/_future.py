@@ -160,6 +160,28 @@ class Future[T](concurrent.futures.Future[T]):
         self._relays[0].add_done_callback(lambda _: fn(self))
 
 
+class Failures[E: Exception]:
+    """The errors of futures, until they are known to be seen. Only for the loop's thread."""
+
+    def __init__(self) -> None:
+        self._errors: dict[Future[Any], E] = {}
+        self._prune_at = 0  # It doubles, since a job that fails does so for all pending calls.
+
+    def add(self, future: Future[Any], error: E) -> None:
+        if len(self._errors) >= self._prune_at:
+            self._errors = {other: old for other, old in self._errors.items() if not other._seen}
+            self._prune_at = 2 * len(self._errors)
+        self._errors.setdefault(future, error)
+
+    def take_unseen(self) -> E | None:
+        """The first that nobody has seen, which now counts as seen."""
+        for future, error in self._errors.items():
+            if not future._seen:
+                future._seen = True
+                return error
+        return None
+
+
 def on_a_thread[T](name: str, work: Callable[[], T], future: concurrent.futures.Future[T]) -> None:
     """Completes the future with the outcome of the work."""
     future.set_running_or_notify_cancel()

@@ -3,17 +3,17 @@
 import itertools
 from typing import Any
 
+from gradkv._answers import Answer, all_of
 from gradkv._arguments import describe, seconds_of
 from gradkv._catalog import Catalog
 from gradkv._connection import Connection
 from gradkv._errors import InvalidArgumentError
-from gradkv._lanes import Round, all_of
+from gradkv._lanes import Round
 from gradkv._loop import Call
 from gradkv._names import KeyOrList, Names
 from gradkv._operands import Operand, blank, output
 from gradkv._optimizers import Optimizer, optimizer_fields
 from gradkv._rules import Group, group_of
-from gradkv._stream import Answer
 from gradkv._tensors import Tensor
 from gradkv._transfer import Transfer
 from gradkv.v1 import gradkv_pb2 as pb
@@ -118,13 +118,13 @@ class Keys:
                 for lane in await self._catalog.settled(names.all)
             ]
             await self._catalog.check(rounds)
-            with call.using_tensors():
+            with call.using_tensors(), self._line.together():
                 answers = [
                     self._line.send(r.what, r.request, awaits_commit=not r.lane.is_async)
                     for r in rounds
                 ]
             call.mark_sent()
-            await all_of(answers)
+            await all_of(rounds, answers, lambda _, answer: answer.result())
 
         return Call(self._loop, names.what, work)
 

@@ -4,17 +4,16 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
-import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from gradkv._answers import Answer, Pending, all_of
 from gradkv._arguments import describe
 from gradkv._connection import Connection
 from gradkv._errors import Error, within
-from gradkv._future import Future
+from gradkv._future import Failures, Future
 from gradkv._loop import Call
 from gradkv._memory import Memory, Slot
-from gradkv._stream import Answer
 from gradkv._tensors import Kind, Spec, as_numpy
 from gradkv._transfer import Shipment, Transfer
 from gradkv.v1 import gradkv_pb2 as pb
@@ -24,7 +23,7 @@ _ON_GPUS = ("init", "push", "push_pull", "all_reduce")  # The rest take the host
 _WITHOUT_ROUND = ("init", "init_table", "set_optimizer")
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Lane:
     """What this worker knows of one name."""
 
@@ -74,7 +73,7 @@ class Lane:
             raise within(f"{what}: its latest push failed", self.refusal)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Round:
     """One call on one name."""
 
@@ -99,7 +98,7 @@ class Lanes:
         self._line = connection.line
         self._is_elastic = connection.settings.elastic is not None
         self._lanes: dict[str, Lane] = {}
-        self._refused: dict[Future[Any], Error] = {}  # Pushes, until they are known to be seen.
+        self._refused = Failures[Error]()  # Of pushes.
         connection.loop.at_end(self._lanes.clear)  # Which frees the slots.
         self._line.on_loss.append(self._forget_slots)
 
@@ -124,18 +123,24 @@ class Lanes:
         check: Callable[[Sequence[Round]], Awaitable[None]] | None = None,
     ) -> list[T]:
         """Sends all rounds or none, once it is their turn and `check` has passed."""
-        async with self._turns(rounds):
+        # All turns are taken at once, so that threads with overlapping lists cannot deadlock.
+        await until_none([round.lane for round in rounds], Lane.is_busy)
+        for round in rounds:
+            round.lane.turn = round
+        try:
             if check:
                 await check(rounds)
-            async with self._line.shipment(functools.partial(self._prepare, rounds)) as shipment:
-                with call.using_tensors():
+            shipment = await self._line.shipment(functools.partial(self._prepare, rounds))
+            with contextlib.closing(shipment):
+                with call.using_tensors(), self._line.together():
                     shipment.queue_on_gpus()
                     answers = [self._send(call, round) for round in rounds]
                 call.mark_sent()
-                results = await all_of(
-                    self._complete(call, round, answer, finish)
-                    for round, answer in zip(rounds, answers, strict=True)
-                )
+                complete = functools.partial(self._complete, call, finish)
+                results = await all_of(rounds, answers, complete)
+        finally:
+            for round in rounds:
+                _end_turn(round)
         _note_outcome(call.future, rounds)
         return results
 
@@ -144,10 +149,8 @@ class Lanes:
         for lane in list(self._lanes.values()):
             while lane.turn and lane.turn.verb in _PUSHES:
                 await lane.freed.wait()
-        for future, error in self._refused.items():
-            if not future._seen:
-                future._seen = True
-                raise within(f"{what}: a push failed", error)
+        if error := self._refused.take_unseen():
+            raise within(f"{what}: a push failed", error)
 
     def _forget_slots(self) -> None:
         for lane in self._lanes.values():
@@ -158,21 +161,7 @@ class Lanes:
         resent = self._is_elastic and (round.verb == "init" or round.lane.is_async)
         return resent or round.verb not in _ON_GPUS
 
-    @contextlib.asynccontextmanager
-    async def _turns(self, rounds: Sequence[Round]) -> AsyncIterator[None]:
-        """Takes all turns at once, so that threads with overlapping lists cannot deadlock."""
-        while busy := next((r.lane for r in rounds if r.lane.is_busy()), None):
-            await busy.freed.wait()
-        for round in rounds:
-            round.lane.turn = round
-        try:
-            yield
-        finally:
-            for round in rounds:
-                _end_turn(round)
-
     async def _prepare(self, rounds: Sequence[Round], shipment: Shipment) -> None:
-        lacking = []
         for round in rounds:
             if not (transfer := round.transfer):
                 continue
@@ -184,10 +173,10 @@ class Lanes:
             # An init takes its key's slot whether it uses it or not, so that no push lacks memory.
             reserves = round.verb == "init" and transfer.memory.needs_slot(transfer.nbytes)
             if (transfer.wants_slot or reserves) and not _reuse_slot(round, transfer):
-                lacking.append((round, transfer))
-        await all_of(itertools.starmap(_new_slot, lacking))
+                # One at a time, since the daemon refuses when the descriptor socket is full.
+                await _new_slot(round, transfer)
 
-    def _send(self, call: Call[Any], round: Round) -> Awaitable[Answer]:
+    def _send(self, call: Call[Any], round: Round) -> Pending:
         data = round.transfer.load(round.request) if round.transfer else b""
         answer = self._line.send(round.what, round.request, data, round.transfer)
         round.sent = True
@@ -195,21 +184,16 @@ class Lanes:
             round.lane.latest_push, round.lane.refusal = call.future, None
         return answer
 
-    async def _complete[T](
-        self,
-        call: Call[Any],
-        round: Round,
-        pending: Awaitable[Answer],
-        finish: Callable[[Round, Answer], T],
+    def _complete[T](
+        self, call: Call[Any], finish: Callable[[Round, Answer], T], round: Round, pending: Pending
     ) -> T:
         lane = round.lane
         try:
-            answer = await pending
+            answer = pending.result()
         except Error as error:
             if lane.latest_push is call.future:
                 lane.refusal = error
-                self._refused = {f: e for f, e in self._refused.items() if not f._seen}
-                self._refused.setdefault(call.future, error)
+                self._refused.add(call.future, error)
             raise
         else:
             lane.round = max(lane.round, answer.reply.round)
@@ -221,6 +205,14 @@ class Lanes:
             return finish(round, answer)
         finally:
             _end_turn(round)
+
+
+async def until_none(lanes: Sequence[Lane], is_taken: Callable[[Lane], bool]) -> None:
+    """Returns at a moment when no lane is taken. One that comes free does not restart the scan."""
+    while taken := list(filter(is_taken, lanes)):
+        for lane in taken:
+            while is_taken(lane):
+                await lane.freed.wait()
 
 
 def _reuse_slot(round: Round, transfer: Transfer) -> bool:
@@ -249,13 +241,3 @@ def _end_turn(round: Round) -> None:
     if round.lane.turn is round:
         round.lane.turn = None
         round.lane.notify()
-
-
-async def all_of[T](parts: Iterable[Awaitable[T]]) -> list[T]:
-    """Lets every part end, and then raises the first failure."""
-    awaitables = list(parts)
-    if len(awaitables) == 1:
-        return [await awaitables[0]]
-    tasks = [asyncio.ensure_future(part) for part in awaitables]
-    await asyncio.gather(*tasks, return_exceptions=True)
-    return [task.result() for task in tasks]

@@ -14,9 +14,9 @@ import secrets
 
 import numpy as np
 
+from gradkv._answers import Answer, Pending
 from gradkv._errors import Error, SessionLostError, within
 from gradkv._session import Session
-from gradkv._stream import Answer
 from gradkv._tensors import Spec
 from gradkv._transfer import Transfer
 from gradkv.v1 import gradkv_pb2 as pb
@@ -33,7 +33,7 @@ class _Entry:
     data: bytes
     loan: Transfer | None
     awaits_commit: bool
-    answer: asyncio.Future[Answer]
+    answer: Pending
     follows_deal: bool = False  # It makes sense only where the latest NextStep was answered.
 
     @property
@@ -74,7 +74,7 @@ class Ledger:
         data: bytes,
         loan: Transfer | None,
         awaits_commit: bool,
-    ) -> asyncio.Future[Answer]:
+    ) -> Pending:
         answer = asyncio.get_running_loop().create_future()
         entry = _Entry(next(self._numbers), what, request, data, loan, awaits_commit, answer)
         verb = entry.verb
@@ -137,7 +137,7 @@ class Ledger:
             if entry.follows_deal:
                 entry.data = b""
 
-    def _on_answer(self, entry: _Entry, sent: asyncio.Future[Answer]) -> None:
+    def _on_answer(self, entry: _Entry, sent: Pending) -> None:
         error = sent.exception()
         if isinstance(error, SessionLostError) or not self._sent.pop(entry.number, None):
             return

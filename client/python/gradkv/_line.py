@@ -1,19 +1,18 @@
 """What calls know of the daemon. A fixed job's line is one session, and ends with it."""
 
-import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import numpy as np
 
+from gradkv._answers import Answer, Pending
 from gradkv._attachment import Attachment
 from gradkv._errors import Error, SessionLostError
 from gradkv._loop import Call, Loop
 from gradkv._session import Contact, Session
 from gradkv._settings import Settings
-from gradkv._stream import Answer
 from gradkv._tensors import Array
 from gradkv._transfer import Shipment, Transfer
 from gradkv.v1 import gradkv_pb2 as pb
@@ -47,7 +46,7 @@ class Line:
         loan: Transfer | None = None,
         *,
         awaits_commit: bool = False,
-    ) -> asyncio.Future[Answer]:
+    ) -> Pending:
         """The last two matter only if the session is replaced.
 
         Args:
@@ -56,6 +55,10 @@ class Line:
         """
         return self.attachment.session.send(what, request, data)
 
+    def together(self) -> contextlib.AbstractContextManager[None]:
+        """For a block that sends many requests and awaits nothing. They share their writes."""
+        return self.attachment.session.together()
+
     async def ask(self, call: Call[Any], request: pb.Request, data: bytes = b"") -> Answer:
         """For a call that is one request, and takes no turn."""
         with call.using_tensors():
@@ -63,11 +66,8 @@ class Line:
         call.mark_sent()
         return await answer
 
-    @contextlib.asynccontextmanager
-    async def shipment(
-        self, prepare: Callable[[Shipment], Awaitable[None]]
-    ) -> AsyncIterator[Shipment]:
-        """Gives a prepared shipment, which is fit to send until the caller next awaits.
+    async def shipment(self, prepare: Callable[[Shipment], Awaitable[None]]) -> Shipment:
+        """Returns a prepared shipment, which is fit to send until the caller next awaits.
 
         If the session is lost while `prepare` waits, it runs again. A lost session shares nothing,
         so until the next is there all tensors go in the messages.
@@ -75,12 +75,17 @@ class Line:
         while True:
             session = self.attachment.session
             was_lost = session.is_lost
-            with self.attachment.shipment() as shipment:
-                with contextlib.suppress(SessionLostError):
-                    await prepare(shipment)
-                if session.is_lost == was_lost:
-                    yield shipment
-                    return
+            shipment = self.attachment.shipment()
+            try:
+                await prepare(shipment)
+            except SessionLostError:
+                pass
+            except BaseException:
+                shipment.close()
+                raise
+            if session.is_lost == was_lost:
+                return shipment
+            shipment.close()
 
     async def allocate(self, what: str, size: int) -> Array:
         """Zeroed bytes on the host, which stay valid whatever becomes of the session."""
@@ -106,6 +111,7 @@ class Line:
             ticket=session.ticket,
             elastic=settings.elastic,
             rejoins=rejoins,
+            direct=session.ticket is not None,
         )
         if settings.rank >= 0 and not settings.elastic:
             join.rank, join.world_size = settings.rank, settings.world_size

@@ -14,7 +14,7 @@ from typing import Any
 
 from gradkv import _fork
 from gradkv._errors import AbortedError, FailedPreconditionError
-from gradkv._future import CallbackThreads, Future, Gate, Waits, complete
+from gradkv._future import CallbackThreads, Failures, Future, Gate, Waits, complete
 
 
 class Loop:
@@ -22,8 +22,8 @@ class Loop:
         self.waits = Waits()
         self.callbacks = CallbackThreads()
         self._events = asyncio.SelectorEventLoop()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._failed: list[Future[Any]] = []
+        self._tasks: dict[Call[Any], asyncio.Task[None]] = {}
+        self.failures = Failures[Exception]()
         self._last_tasks: list[Callable[[], object]] = []
         self._stopped = False
         self._draining = False
@@ -53,12 +53,16 @@ class Loop:
     def spawn(self, call: "Call[Any]") -> None:
         if self._draining:
             return
-        task = self._events.create_task(call.run())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task = asyncio.Task(call.run(), loop=self._events, eager_start=True)
+        if not task.done():
+            self._tasks[call] = task
+
+    def forget(self, call: "Call[Any]") -> None:
+        """As a task's callback, this would take the GIL again from the caller that has woken."""
+        self._tasks.pop(call, None)
 
     async def other_calls(self) -> None:
-        if others := self._tasks - {asyncio.current_task()}:
+        if others := set(self._tasks.values()) - {asyncio.current_task()}:
             await asyncio.wait(others)
 
     async def elsewhere[T](self, work: Callable[[], T]) -> T:
@@ -66,14 +70,6 @@ class Loop:
         future: concurrent.futures.Future[T] = concurrent.futures.Future()
         self.callbacks.run(lambda: complete(future, work))
         return await asyncio.wrap_future(future)
-
-    def note_failure(self, future: Future[Any]) -> None:
-        self._failed = [other for other in self._failed if not other._seen] + [future]
-
-    def raise_unseen_failure(self) -> None:
-        for future in self._failed:
-            if not future._seen:
-                future.result()
 
     def stop(self) -> None:
         """Takes no more calls. The thread ends once those that it has are done."""
@@ -160,11 +156,12 @@ class Call[T]:
             result = await self._work(self)
         except Exception as error:
             if self._sent:
-                self._loop.note_failure(future)
+                self._loop.failures.add(future, error)
             future.set_exception(error)
         else:
             future.set_result(result)
         del self._work
+        self._loop.forget(self)
         future._settled.open()
         self._sent_or_done.open()
 

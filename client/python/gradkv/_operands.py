@@ -141,6 +141,8 @@ def output(what: str, out: Tensor) -> Operand:
 
 
 def _repeats(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    if 0 not in strides:
+        return False
     pairs = zip(shape, strides, strict=True)
     return 0 not in shape and any(stride == 0 and size > 1 for size, stride in pairs)
 

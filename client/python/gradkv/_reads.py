@@ -1,18 +1,17 @@
 """The calls that read dense keys. They take no turn."""
 
 import contextlib
-from collections.abc import Awaitable
 
+from gradkv._answers import Pending, all_of
 from gradkv._arguments import describe, seconds_of, whole_number
 from gradkv._catalog import Catalog
 from gradkv._connection import Connection
 from gradkv._errors import InvalidArgumentError
-from gradkv._lanes import Lane, all_of
+from gradkv._lanes import Lane
 from gradkv._line import Line
 from gradkv._loop import Call
 from gradkv._names import KeyOrList, Names
 from gradkv._operands import GpuKind, Operand, blank, output
-from gradkv._stream import Answer
 from gradkv._tensors import Kind, Tensor
 from gradkv._transfer import Shipment, Transfer, new_arrays, new_tensors
 from gradkv.v1 import gradkv_pb2 as pb
@@ -49,16 +48,16 @@ class _Pull:
         elif transfer.on_gpu:
             await shipment.new_gpu_slot(self.what, transfer)
 
-    def send(self, line: Line, seconds: float) -> Awaitable[Answer]:
+    def send(self, line: Line, seconds: float) -> Pending:
         request = pb.Request(timeout_seconds=seconds, pull={"key": self._lane.name})
         if self._transfer:
             self._transfer.load(request)
         return line.send(self.what, request, loan=self._transfer)
 
-    async def complete(self, call: Call[Tensor], pending: Awaitable[Answer]) -> Tensor:
+    def complete(self, call: Call[Tensor], pending: Pending) -> Tensor:
         transfer = self._transfer
         with contextlib.closing(self):
-            answer = await pending
+            answer = pending.result()
             self._lane.raise_unseen_refusal(self.what)
             if transfer and (slot := transfer.slot_to_keep):
                 self._lane.slots.setdefault(transfer.memory, slot)
@@ -93,16 +92,17 @@ class Reads:
                 for pull in pulls:
                     await pull.prepare(shipment)
 
-            async with contextlib.AsyncExitStack() as borrowed:
+            try:
+                with contextlib.closing(await self._line.shipment(prepare)) as shipment:
+                    shipment.queue_on_gpus()
+                    with call.using_tensors(), self._line.together():
+                        sent = [pull.send(self._line, seconds) for pull in pulls]
+                    call.mark_sent()
+                    values = await all_of(pulls, sent, lambda pull, to: pull.complete(call, to))
+            finally:
                 for pull in pulls:
-                    borrowed.callback(pull.close)
-                shipment = await borrowed.enter_async_context(self._line.shipment(prepare))
-                shipment.queue_on_gpus()
-                with call.using_tensors():
-                    sent = [pull.send(self._line, seconds) for pull in pulls]
-                call.mark_sent()
-                parts = zip(pulls, sent, strict=True)
-                return names.result(await all_of(pull.complete(call, to) for pull, to in parts))
+                    pull.close()
+            return names.result(values)
 
         return Call(self._connection.loop, names.what, work)
 

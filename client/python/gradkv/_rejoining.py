@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 
+from gradkv._answers import Pending
 from gradkv._attachment import Attachment
 from gradkv._errors import (
     Error,
@@ -17,7 +18,6 @@ from gradkv._line import Line
 from gradkv._loop import Call, Loop
 from gradkv._session import Contact
 from gradkv._settings import Settings
-from gradkv._stream import Answer
 from gradkv._transfer import Transfer
 from gradkv.v1 import gradkv_pb2 as pb
 
@@ -53,7 +53,7 @@ class RejoiningLine(Line):
         loan: Transfer | None = None,
         *,
         awaits_commit: bool = False,
-    ) -> asyncio.Future[Answer]:
+    ) -> Pending:
         self.check_open(what)
         if request.HasField("close"):
             self._refusal = FailedPreconditionError("the client is closed")

@@ -1,6 +1,7 @@
 """Matches replies to requests, and fails them all when the daemon is lost."""
 
 import asyncio
+import contextlib
 import itertools
 import threading
 import time
@@ -8,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from gradkv._answers import Answer, Pending
 from gradkv._channel import await_daemon, hello, metadata
 from gradkv._descriptors import DescriptorSocket
 from gradkv._errors import (
@@ -19,7 +21,7 @@ from gradkv._errors import (
 )
 from gradkv._loop import Loop
 from gradkv._settings import Settings
-from gradkv._stream import Answer, Stream
+from gradkv._stream import Stream
 from gradkv.v1 import gradkv_pb2 as pb
 
 _PAUSE_SECONDS = 0.05
@@ -53,16 +55,12 @@ class Session:
         self._contact = contact
         self._loop = loop
         self._ids = itertools.count(1)
-        self._pending: dict[int, tuple[str, asyncio.Future[Answer]]] = {}
+        self._pending: dict[int, tuple[str, Pending]] = {}
         self._refusal: Error | None = None
         self._heard = True
         self._probe: Any = None
         self._stream = Stream(
-            settings,
-            contact.liveness,
-            contact.descriptors,
-            on_answer=lambda answer: loop.post(lambda: self._on_answer(answer)),
-            on_end=lambda cause: loop.post(lambda: self._on_loss(cause)),
+            settings, contact.liveness, contact.descriptors, loop, self._on_answer, self._on_loss
         )
         loop.post(self._watch)
 
@@ -78,15 +76,18 @@ class Session:
         if self._refusal:
             raise within(what, self._refusal)
 
-    def send(self, what: str, request: pb.Request, data: bytes = b"") -> asyncio.Future[Answer]:
+    def send(self, what: str, request: pb.Request, data: bytes = b"") -> Pending:
         self.check_open(what)
         if request.HasField("close"):
             self._refusal = FailedPreconditionError("the client is closed")
-        answer = asyncio.get_running_loop().create_future()
-        request.id = next(self._ids)
-        self._pending[request.id] = what, answer
+        answer = self._loop.new_future()
+        request.id = number = next(self._ids)
+        self._pending[number] = what, answer
         self._stream.send(request, data)
         return answer
+
+    def together(self) -> contextlib.AbstractContextManager[None]:
+        return self._stream.together()
 
     def release(self, segment: int) -> None:
         """Nobody awaits the reply. The end of the session frees the segment too."""
@@ -95,7 +96,7 @@ class Session:
 
     def end(self, error: Error) -> None:
         self._refusal = self._refusal or error
-        self._stream.cancel()
+        self._stream.close()
         self._contact.spare_channel.close()
         pending, self._pending = self._pending, {}
         for what, answer in pending.values():
@@ -119,7 +120,8 @@ class Session:
         elif answer.reply.HasField("error"):
             future.set_exception(answer.error)
         else:
-            self.release(answer.reply.segment.id)  # It could not be mapped.
+            if answer.reply.HasField("segment"):  # It could not be mapped.
+                self.release(answer.reply.segment.id)
             future.set_exception(within(what, answer.error))
 
     def _on_loss(self, cause: str) -> None:

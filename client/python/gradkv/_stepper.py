@@ -6,11 +6,11 @@ import dataclasses
 from collections.abc import Callable
 
 from gradkv import _fork
+from gradkv._answers import Answer
 from gradkv._connection import Connection
 from gradkv._errors import FailedPreconditionError
 from gradkv._lanes import Lanes
 from gradkv._loop import Call
-from gradkv._stream import Answer
 from gradkv.v1 import gradkv_pb2 as pb
 
 

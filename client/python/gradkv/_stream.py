@@ -1,6 +1,7 @@
 """The frames of one Session RPC."""
 
-import dataclasses
+import contextlib
+import functools
 import queue
 import threading
 from collections.abc import Callable, Iterator
@@ -8,44 +9,44 @@ from collections.abc import Callable, Iterator
 import grpc
 import numpy as np
 
+from gradkv._answers import Answer
 from gradkv._channel import metadata, open_channel
 from gradkv._descriptors import DescriptorSocket
+from gradkv._direct import DirectSocket
 from gradkv._errors import Error, from_status
+from gradkv._loop import Loop
 from gradkv._settings import Settings
-from gradkv._tensors import Array
 from gradkv.v1 import gradkv_pb2 as pb
 
 _PART_BYTES = 1 << 20
 _GRACE_SECONDS = 1.0
 
 
-@dataclasses.dataclass(frozen=True)
-class Answer:
-    reply: pb.Reply
-    payload: Array | None  # The bytes of the reply's segment, or of its data. None after an error.
-    error: Error | None = None
-
-    @property
-    def data(self) -> Array:
-        assert self.payload is not None
-        return self.payload
-
-
 class Stream:
-    """No caller waits for the network: gRPC's thread writes, and one of this class reads."""
+    """For the loop's thread, once it is made. The callbacks run there too.
+
+    It never waits for the network. gRPC's thread writes and one of this class reads, until the
+    daemon grants a direct socket.
+    """
 
     def __init__(
         self,
         settings: Settings,
         liveness: float,
         descriptors: DescriptorSocket | None,
+        loop: Loop,
         on_answer: Callable[[Answer], object],
         on_end: Callable[[str], object],
     ) -> None:
         self._descriptors = descriptors
+        self._loop = loop
         self._on_answer = on_answer
         self._on_end = on_end
-        self._outbox: queue.SimpleQueue[tuple[pb.Request, bytes] | None] = queue.SimpleQueue()
+        self._is_closed = False
+        self._parts: list[pb.Reply] = []  # Of a reply that has more to come.
+        self._direct: DirectSocket | None = None
+        self._ending = threading.Event()
+        self._outbox: queue.SimpleQueue[Iterator[pb.Request] | None] = queue.SimpleQueue()
         self._channel = open_channel(settings, liveness)
         self._replies = self._channel.stream_stream(
             "/gradkv.v1.Store/Session",
@@ -56,9 +57,56 @@ class Stream:
         self._reader.start()
 
     def send(self, request: pb.Request, data: bytes) -> None:
-        self._outbox.put((request, data))
+        if self._direct:
+            self._direct.send(_parts(request, data))
+        else:
+            self._outbox.put(_parts(request, data))
+
+    def together(self) -> contextlib.AbstractContextManager[None]:
+        return self._direct.together() if self._direct else contextlib.nullcontext()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.cancel()
+        if self._direct:
+            self._direct.close()
+        if self._descriptors:
+            self._descriptors.close()
+
+    def _on_reply(self, part: pb.Reply) -> None:
+        if self._is_closed:
+            return
+        self._parts.append(part)
+        if not part.more:
+            parts, self._parts = self._parts, []
+            self._on_answer(self._complete(parts))
+
+    def _complete(self, parts: list[pb.Reply]) -> Answer:
+        reply = parts[0]
+        if reply.HasField("error"):
+            return Answer(reply, error=from_status(reply.error.code, reply.error.message))
+        try:
+            if self._descriptors and reply.direct:
+                connection = self._descriptors.receive_direct_socket()
+                self._direct = DirectSocket(connection, self._on_reply, self._ending.set)
+            if self._descriptors and reply.HasField("segment") and not reply.segment.ipc_handle:
+                mapping = self._descriptors.receive(reply.segment.id, reply.segment.size)
+                return Answer(reply, np.asarray(mapping))
+        except Error as error:
+            return Answer(reply, error=error)
+        for part in parts[1:]:
+            reply.keys.extend(part.keys)
+        return Answer(reply, b"".join([part.data for part in parts]))
+
+    def _end(self, cause: str) -> None:
+        if self._direct:
+            self._direct.drain()
+        self._on_end(cause)
+
+    # The rest is for other threads.
 
     def cancel(self) -> None:
+        self._ending.set()
         if replies := self._replies:
             replies.cancel()
 
@@ -67,48 +115,35 @@ class Stream:
         self._reader.join(_GRACE_SECONDS)
 
     def _frames(self) -> Iterator[pb.Request]:
-        while item := self._outbox.get():
-            yield from _parts(*item)
-            del item
+        while parts := self._outbox.get():
+            yield from parts
 
     def _read(self) -> None:
         cause = "it ended the session"
         try:
             for reply in self._replies:
-                self._on_answer(self._complete(reply))
+                self._loop.post(functools.partial(self._on_reply, reply))
+                # Only the end is still to come, and gRPC's own wait wakes ten times a second.
+                if reply.direct and self._replies.add_callback(self._ending.set):
+                    self._ending.wait()
         except grpc.RpcError as error:
             cause = error.details()
             error.__traceback__ = None  # The error is the call, and its frames refer to it.
         finally:
-            self._on_end(cause)
+            self._loop.post(lambda: self._end(cause))
             self._outbox.put(None)
-            if self._descriptors:
-                self._descriptors.close()
             self._channel.close()
             # The call's finalizer takes a lock that gRPC's threads may still hold. It must not be
             # left to the interpreter's exit, which ends those threads wherever they are.
             self._replies = None
 
-    def _complete(self, reply: pb.Reply) -> Answer:
-        parts, part = [reply.data], reply
-        while part.more:
-            part = next(self._replies)
-            parts.append(part.data)
-            reply.keys.extend(part.keys)
-        if reply.HasField("error"):
-            return Answer(reply, None, from_status(reply.error.code, reply.error.message))
-        if not (self._descriptors and reply.HasField("segment")) or reply.segment.ipc_handle:
-            return Answer(reply, np.frombuffer(b"".join(parts), np.uint8))
-        try:
-            mapping = self._descriptors.receive(reply.segment.id, reply.segment.size)
-        except Error as error:
-            return Answer(reply, None, error)
-        return Answer(reply, np.asarray(mapping))
-
 
 def _parts(request: pb.Request, data: bytes) -> Iterator[pb.Request]:
-    for start in range(0, max(len(data), 1), _PART_BYTES):
-        request.data = data[start : start + _PART_BYTES]
-        request.more = start + _PART_BYTES < len(data)
+    start = 0
+    while len(data) - start > _PART_BYTES:
+        request.data, request.more = data[start : start + _PART_BYTES], True
         yield request
-        request = pb.Request(id=request.id)
+        request, start = pb.Request(id=request.id), start + _PART_BYTES
+    if data:
+        request.data = data[start:]
+    yield request

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradkv._answers import Answer
 from gradkv._arguments import Key, describe, is_list, name_of, seconds_of, whole_number
 from gradkv._catalog import Catalog
 from gradkv._connection import Connection
@@ -13,7 +14,6 @@ from gradkv._errors import InvalidArgumentError
 from gradkv._lanes import Lane, Round
 from gradkv._loop import Call
 from gradkv._operands import Operand, Source, kind_of, operand
-from gradkv._stream import Answer
 from gradkv._tensors import Array, Spec, Tensor, as_array, dtype_and_kind, is_torch
 from gradkv._transfer import Transfer, new_tensors
 from gradkv.v1 import gradkv_pb2 as pb

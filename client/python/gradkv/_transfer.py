@@ -1,13 +1,12 @@
 """Moves one call's tensors to the daemon and its results back, by the cheapest way for each."""
 
-from collections.abc import Iterable, Iterator
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator
 
+from gradkv._answers import Answer
 from gradkv._descriptors import unshare
 from gradkv._gpu_memory import Event, GpuMemory, Gpus
 from gradkv._memory import HostMemory, Memory, Slot
 from gradkv._operands import Operand, Source
-from gradkv._stream import Answer
 from gradkv._tensors import Array, Kind, Spec, Tensor
 from gradkv._torch_cuda import Stream
 from gradkv.v1 import gradkv_pb2 as pb
@@ -98,9 +97,10 @@ class Transfer:
 class Shipment:
     """The transfers of one call. Those on a GPU share an event, until all have been answered."""
 
-    def __init__(self, host: HostMemory, gpus: Gpus) -> None:
+    def __init__(self, host: HostMemory, gpus: Gpus, on_close: Callable[[], object]) -> None:
         self._host = host
         self._gpus = gpus
+        self._on_close = on_close
         self._on_gpus: dict[Stream, tuple[GpuMemory, Event, list[Transfer]]] = {}
 
     async def add(self, what: str, transfer: Transfer, host_only: bool = False) -> None:
@@ -137,12 +137,10 @@ class Shipment:
                 transfer.after_event = event.id
             memory.record(event, stream)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for memory, event, _transfers in self._on_gpus.values():
             memory.give_back(event)
+        self._on_close()
 
 
 def new_tensors(answer: Answer, kind: Kind) -> list[Tensor]:

@@ -1,0 +1,60 @@
+"""The answers to a call's requests."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gradkv._errors import Error
+from gradkv._tensors import Array
+from gradkv.v1 import gradkv_pb2 as pb
+
+
+@dataclasses.dataclass(slots=True)
+class Answer:
+    reply: pb.Reply
+    payload: Array | bytes = b""  # The reply's segment, or its data.
+    error: Error | None = None
+
+    @property
+    def data(self) -> Array:
+        payload = self.payload
+        return np.frombuffer(payload, np.uint8) if isinstance(payload, bytes) else payload
+
+
+type Pending = asyncio.Future[Answer]
+
+
+async def all_of[P, T](
+    parts: Sequence[P], answers: Sequence[Pending], complete: Callable[[P, Pending], T]
+) -> list[T]:
+    """Completes each part as soon as its answer is there, and at the end raises the first failure.
+
+    A task for each part would cost more than all the rest of a small push.
+    """
+    if len(parts) == 1:
+        with contextlib.suppress(Error):
+            await answers[0]
+        return [complete(parts[0], answers[0])]
+    results: dict[int, T] = {}
+    failures: dict[int, Exception] = {}
+    everything = asyncio.get_running_loop().create_future()
+
+    def on_answer(index: int, answer: Pending) -> None:
+        try:
+            results[index] = complete(parts[index], answer)
+        except Exception as error:
+            failures[index] = error
+        if len(results) + len(failures) == len(parts):
+            everything.set_result(None)
+
+    for index, answer in enumerate(answers):
+        answer.add_done_callback(functools.partial(on_answer, index))
+    if parts:
+        await everything
+    if failures:
+        raise failures[min(failures)]
+    return [results[index] for index in range(len(parts))]
