@@ -16,13 +16,13 @@ from gradkv.v1 import gradkv_pb2 as pb
 @dataclasses.dataclass(slots=True)
 class Answer:
     reply: pb.Reply
-    payload: Array | bytes = b""  # The reply's segment, or its data.
+    payload: Array | bytearray | None = None  # Its segment, or its data. None after an error.
     error: Error | None = None
 
     @property
     def data(self) -> Array:
-        payload = self.payload
-        return np.frombuffer(payload, np.uint8) if isinstance(payload, bytes) else payload
+        assert self.payload is not None
+        return np.asarray(self.payload, np.uint8)
 
 
 type Pending = asyncio.Future[Answer]

@@ -43,6 +43,8 @@ class DirectSocket:
             self._flush()
         elif time.monotonic() > self._held_until:
             self._flush()
+            if self._receive():  # The daemon cuts off a client that leaves much unread for long.
+                self._events.call_soon(self._deliver)
             self._held_until = time.monotonic() + _LONGEST_HOLD_SECONDS
 
     @contextlib.contextmanager
@@ -99,18 +101,23 @@ class DirectSocket:
 
     def _read(self) -> bool:
         """Returns whether anything came."""
-        try:
-            count = self._socket.recv_into(self._buffer)
-        except BlockingIOError:
-            return False
-        except OSError:
-            count = 0
+        count = self._receive()
+        self._deliver()
         if count == 0:
             self.close()
             self._on_end()
+        return bool(count)
+
+    def _receive(self) -> int | None:
+        """How many bytes came: 0 at the end, and None if there are none yet."""
+        try:
+            count = self._socket.recv_into(self._buffer)
+        except BlockingIOError:
+            return None
+        except OSError:
+            return 0
         self._unparsed += self._buffer[:count]
-        self._deliver()
-        return count > 0
+        return count
 
     def _deliver(self) -> None:
         unparsed = self._unparsed

@@ -88,9 +88,7 @@ class OnGpu(Operand):
         self.stream.copy(as_torch(self.spec.view(memory)), self.tensor)
 
     def copy_from(self, memory: Array) -> None:
-        # Torch warns of an array that is read-only, as a reply's data is.
-        array = np.require(self.spec.view(memory), requirements="W")
-        self.stream.copy(self.tensor, as_torch(array))
+        self.stream.copy(self.tensor, as_torch(self.spec.view(memory)))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from gradkv._answers import Answer
 from gradkv._channel import metadata, open_channel
 from gradkv._descriptors import DescriptorSocket
 from gradkv._direct import DirectSocket
-from gradkv._errors import Error, from_status
+from gradkv._errors import Error, ResourceExhaustedError, from_status
 from gradkv._loop import Loop
 from gradkv._settings import Settings
 from gradkv.v1 import gradkv_pb2 as pb
@@ -43,7 +43,7 @@ class Stream:
         self._on_answer = on_answer
         self._on_end = on_end
         self._is_closed = False
-        self._parts: list[pb.Reply] = []  # Of a reply that has more to come.
+        self._unfinished: Answer | None = None  # Its reply has more parts to come.
         self._direct: DirectSocket | None = None
         self._ending = threading.Event()
         self._outbox: queue.SimpleQueue[Iterator[pb.Request] | None] = queue.SimpleQueue()
@@ -76,15 +76,21 @@ class Stream:
     def _on_reply(self, part: pb.Reply) -> None:
         if self._is_closed:
             return
-        self._parts.append(part)
+        answer = self._unfinished or self._begin(part)
+        if self._unfinished:
+            answer.reply.keys.extend(part.keys)
+        try:
+            if isinstance(answer.payload, bytearray):
+                answer.payload.extend(part.data)
+        except MemoryError:
+            answer = Answer(answer.reply, None, ResourceExhaustedError("no memory for the reply"))
+        self._unfinished = answer if part.more else None
         if not part.more:
-            parts, self._parts = self._parts, []
-            self._on_answer(self._complete(parts))
+            self._on_answer(answer)
 
-    def _complete(self, parts: list[pb.Reply]) -> Answer:
-        reply = parts[0]
+    def _begin(self, reply: pb.Reply) -> Answer:
         if reply.HasField("error"):
-            return Answer(reply, error=from_status(reply.error.code, reply.error.message))
+            return Answer(reply, None, from_status(reply.error.code, reply.error.message))
         try:
             if self._descriptors and reply.direct:
                 connection = self._descriptors.receive_direct_socket()
@@ -93,10 +99,8 @@ class Stream:
                 mapping = self._descriptors.receive(reply.segment.id, reply.segment.size)
                 return Answer(reply, np.asarray(mapping))
         except Error as error:
-            return Answer(reply, error=error)
-        for part in parts[1:]:
-            reply.keys.extend(part.keys)
-        return Answer(reply, b"".join([part.data for part in parts]))
+            return Answer(reply, None, error)
+        return Answer(reply, bytearray())
 
     def _end(self, cause: str) -> None:
         if self._direct:
