@@ -30,12 +30,15 @@ def obstacle(site):
 
 def settings(site):
     apart = not site.lab and len(site.workers) > 1  # Only TCP keeps loopback's "hosts" apart.
-    return {
+    chosen = {
         "pml": "ob1",
         "btl": "self,tcp" if apart else "self,sm,tcp",
         "btl_tcp_if_include": site.interface,
-        "mpi_yield_when_idle": str(int(sum(site.workers) > len(os.sched_getaffinity(0)))),
+        "mpi_yield_when_idle": "1",  # Ranks share cores. Even two on two are faster with it.
     }
+    if sum(map(bool, site.workers)) > 2:  # On slow links its ring beats its own choice.
+        chosen |= {"coll_tuned_use_dynamic_rules": "1", "coll_tuned_allreduce_algorithm": "ring"}
+    return chosen
 
 
 def launch(site, folder):

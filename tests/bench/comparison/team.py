@@ -5,7 +5,7 @@ in `pool-RANK` and `pool-sum`. When it is set up, it connects to `socket` there 
 Then it answers each message with a number:
 
     prepare SEED    fills its tensors from its pool; 0
-    run SEED        does the work; the monotonic clock at its end, in nanoseconds
+    run             does the work; the monotonic clock at its end, in nanoseconds
     check SEED      1 if the result is right
 """
 
@@ -69,27 +69,33 @@ class Team:
                 connection.settimeout(PATIENCE)
                 self._ranks[self._answer(connection)] = connection
 
-    def take_turn(self, seed, hold_last=lambda: None):
-        """Returns the seconds from a common start to the last rank's end.
+    def take_turn(self, seed):
+        self.prepare(seed)
+        seconds = self.run()
+        self.check(seed)
+        return seconds
 
-        `hold_last` is called before the last rank is started.
-        """
+    def prepare(self, seed):
         for rank in self._ranks:
-            self._ask(rank, "prepare", seed)
+            self._ask(rank, f"prepare {seed}")
+
+    def run(self, before_last=lambda: None):
+        """Returns the seconds from a common start to the last rank's end."""
         *others, last = self._ranks
         start = time.monotonic_ns()
         for rank in others:
-            rank.send(b"run %d" % seed)
-        hold_last()
-        last.send(b"run %d" % seed)
-        end = max(map(self._answer, self._ranks))
-        for number, rank in enumerate(self._ranks):
-            if not self._ask(rank, "check", seed):
-                raise WrongResult(f"{self.name} has a wrong result on rank {number}")
-        return (end - start) / 1e9
+            rank.send(b"run")
+        before_last()
+        last.send(b"run")
+        return (max(map(self._answer, self._ranks)) - start) / 1e9
 
-    def _ask(self, rank, verb, seed):
-        rank.send(f"{verb} {seed}".encode())
+    def check(self, seed):
+        for number, rank in enumerate(self._ranks):
+            if not self._ask(rank, f"check {seed}"):
+                raise WrongResult(f"{self.name} has a wrong result on rank {number}")
+
+    def _ask(self, rank, request):
+        rank.send(request.encode())
         return self._answer(rank)
 
     def _answer(self, rank):

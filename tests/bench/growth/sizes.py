@@ -15,7 +15,8 @@ FLAT = 1.25  # The most that a cost may be, over that at the smallest size.
 MIBS = [64, 512, 2112]
 TURNS = 5
 
-KEYS = {1000: 7, 10_000: 3, 100_000: 1}  # And the number of jobs that are timed.
+# A job for each. The short ones come both before and after the long one, in case the machine drifts.
+KEYS = [1000, 1000, 1000, 10_000, 100_000, 10_000, 1000, 1000, 1000]
 KEY_ELEMENTS = 16
 KEY_WORKERS = {
     "C++": ["tests/bench/worker", "keys"],
@@ -48,11 +49,10 @@ def time_per_key():
         print(f"\nkeys: 2 hosts, {language}, {4 * KEY_ELEMENTS} bytes each, all in one call")
         costs = {}
         with loopback_daemons(2) as daemons:
-            for count, jobs in KEYS.items():
-                for _ in range(jobs):
-                    outputs = run_job(daemons, [1, 1], [*words, count, KEY_ELEMENTS])
-                    for call, (seconds,) in figures_of(outputs).items():
-                        turns = costs.setdefault(call, {}).setdefault(f"{call}, {count:,}", [])
-                        turns.append(1e6 * seconds / count)
+            for count in KEYS:
+                outputs = run_job(daemons, [1, 1], [*words, count, KEY_ELEMENTS])
+                for call, (seconds,) in figures_of(outputs).items():
+                    turns = costs.setdefault(call, {}).setdefault(f"{call}, {count:,}", [])
+                    turns.append(1e6 * seconds / count)
         for call_costs in costs.values():
             report(call_costs, " µs/key", 1)

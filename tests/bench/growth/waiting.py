@@ -11,7 +11,7 @@ from tests.bench.usage import cpu_seconds, sleeps
 
 SETTLE = 0.5  # Seconds, for the work before to end.
 WINDOW = 5  # Seconds: two of the daemons' heartbeats.
-TARGET = 0.2  # Percent of one core.
+TARGET = 0.5  # Percent of one core. Heartbeats and gRPC's timers fit in it, and polling does not.
 
 
 def watch(title, groups):
@@ -37,7 +37,9 @@ def with_workers(site, language, daemons):
         groups = daemons | {"worker": team.processes}
         team.take_turn(0)
         watch(f"a job whose {language} workers sleep", groups)
-        team.take_turn(1, lambda: watch(f"a {language} worker waits for a late one", groups))
+        team.prepare(1)
+        team.run(lambda: watch(f"a {language} worker waits for a late one", groups))
+        team.check(1)
 
 
 def main():

@@ -6,6 +6,7 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -237,6 +238,9 @@ class BareGrpc : public Player, grpc::CallbackGenericService {
 }  // namespace
 
 std::unique_ptr<Player> NewBareGrpc(const Seat& seat, Swap swap) {
+  // As in the daemon. Otherwise gRPC's buffers go back to the system, and fault in again.
+  mallopt(M_MMAP_THRESHOLD, 4 * kBulkMessageBytes);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
   return std::make_unique<BareGrpc>(seat, swap);
 }
 

@@ -71,7 +71,7 @@ def play(seat, player):
         driver.connect(str(seat.folder / "socket"))
         driver.send(b"%d" % seat.rank)
         while message := driver.recv(64):
-            verb, seed = message.split()
+            verb, _, seed = message.partition(b" ")
             if verb == b"prepare":
                 player.prepare(int(seed))
                 answer = 0
