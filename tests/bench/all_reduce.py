@@ -12,7 +12,7 @@ ROWS = list(all_rows())
 
 def measure(row, turns, without=()):
     """Leaves out the contestants whose names contain one of `without`."""
-    wanted = [c for c in row.contestants if not any(w.lower() in c.name.lower() for w in without)]
+    wanted = [each for each in row.contestants if not any(map(each.is_named, without))]
     try:
         with open_site(row.hosts) as site:
             obstacles = {each.name: why for each in wanted if (why := each.obstacle(site))}

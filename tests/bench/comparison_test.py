@@ -42,7 +42,7 @@ def test_slow_links_lower_every_rate_alike():
         if usual.bound:
             assert [4 * host.mbit for host in slow.hosts] == [host.mbit for host in usual.hosts]
             assert slow.bound == pytest.approx(4 * usual.bound)
-    assert all_rows(4)["slow_host"].title == "4 hosts, one at 25 Mbit/s, 16 MiB, 100 Mbit/s"
+    assert all_rows(4)["four_hosts"].title == "4 hosts x 1 worker, 16 MiB, 100 Mbit/s"
 
 
 def test_resnet_50_has_its_known_size():
@@ -184,11 +184,13 @@ def test_the_manual_has_a_place_for_the_tables(checkout):
     assert report.write_tables(checkout, "tables\n", complete=True) == checkout / report.PAGE
 
 
-def test_shaped_rows_are_skipped_without_root(checkout, monkeypatch, capsys):
-    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+@pytest.mark.parametrize(("user", "lacking"), [(1000, "root"), (0, "iproute2")])
+def test_shaped_rows_say_why_they_are_skipped(checkout, monkeypatch, capsys, user, lacking):
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    monkeypatch.setenv("PATH", str(checkout))
     all_reduce.main(main.parse(["--rows", "helpers", "training"]))
-    assert capsys.readouterr().out.count("skipped: needs root") == 2
-    assert (checkout / "bench-results/all_reduce.md").read_text().count("skipped: needs root") == 2
+    assert capsys.readouterr().out.count(f"needs {lacking}") == 2
+    assert (checkout / "bench-results/all_reduce.md").read_text().count(f"needs {lacking}") == 2
 
 
 def test_rows_choose_their_sections():
@@ -197,7 +199,9 @@ def test_rows_choose_their_sections():
     assert main.parse([]).section == main.SECTIONS
 
 
-@pytest.mark.parametrize("arguments", ["--turns 0", "--slow-links nan", "--rows nothing"])
+@pytest.mark.parametrize(
+    "arguments", ["--turns 0", "--slow-links nan", "--rows nothing", "--without nccl"]
+)
 def test_bad_options_are_refused(arguments, capsys):
     with pytest.raises(SystemExit):
         main.parse(arguments.split())

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import tempfile
 import uuid
@@ -100,6 +101,8 @@ class Lab:
     def __init__(self, stack, hosts):
         if os.geteuid() != 0:
             raise NoLab("needs root")
+        if not (shutil.which("ip") and shutil.which("tc")):
+            raise NoLab("needs iproute2")
         self.name = f"gradkv-{uuid.uuid4().hex[:8]}"
         self.hosts = hosts
         self.workers = [host.workers for host in hosts]

@@ -17,18 +17,25 @@ SECTIONS = [
     "priority",
     "tables",
     "elastic",
+    "hosts",
 ]
 WITH_ROWS = {"all_reduce": all_reduce, "growth": growth}  # Their main() takes the options.
-MOST = 1000
 
 
-def positive(kind):
+def from_one_to(most, kind):
     def number(text):
-        if not 0 < (value := kind(text)) <= MOST:
-            raise argparse.ArgumentTypeError(f"{text} is not above 0 and at most {MOST}")
+        if not 1 <= (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"{text} is not from 1 to {most}")
         return value
 
     return number
+
+
+def contestant_word(word):
+    rows = all_reduce.all_rows().values()
+    if not any(each.is_named(word) for row in rows for each in row.contestants):
+        raise argparse.ArgumentTypeError(f"no contestant has {word!r} in its name")
+    return word
 
 
 def parse(arguments=None):
@@ -44,18 +51,21 @@ def parse(arguments=None):
         help=f"only these: {rows}",
     )
     group = parser.add_argument_group("all_reduce")
-    group.add_argument("--turns", type=positive(int), metavar="N", help="in place of each row's")
+    group.add_argument(
+        "--turns", type=from_one_to(1000, int), metavar="N", help="in place of each row's"
+    )
     group.add_argument(
         "--without",
         nargs="+",
         action="extend",
+        type=contestant_word,
         default=[],
         metavar="WORD",
         help="leave out the contestants with one of these in their names, such as gloo or python",
     )
     group.add_argument(
         "--slow-links",
-        type=positive(float),
+        type=from_one_to(100, float),
         default=1,
         metavar="FACTOR",
         help="divide the rate of every shaped link, if this machine cannot fill them",

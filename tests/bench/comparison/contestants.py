@@ -20,6 +20,9 @@ class Contestant(NamedTuple):
     launch: Callable[..., Launch]  # Takes a Site and the team's folder.
     obstacle: Callable[..., str | None] = lambda site: None  # Why it cannot run there.
 
+    def is_named(self, word):
+        return word.lower() in self.name.lower()
+
 
 def script(name, folder, python=sys.executable):
     return [python, "-m", f"tests.bench.players.{name}", folder]

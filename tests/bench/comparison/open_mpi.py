@@ -36,8 +36,9 @@ def settings(site):
         "btl_tcp_if_include": site.interface,
         "mpi_yield_when_idle": "1",  # Ranks share cores. Even two on two are faster with it.
     }
-    if sum(map(bool, site.workers)) > 2:  # On slow links its ring beats its own choice.
-        chosen |= {"coll_tuned_use_dynamic_rules": "1", "coll_tuned_allreduce_algorithm": "ring"}
+    if sum(map(bool, site.workers)) != 2:  # On two hosts its own choice is as fast.
+        chosen["coll_tuned_use_dynamic_rules"] = "1"
+        chosen["coll_tuned_allreduce_algorithm"] = "segmented_ring"
     return chosen
 
 

@@ -31,11 +31,11 @@ def as_text(result):
     lines = [f"  skipped: {why}" for why in result.skipped]
     lines += [f"  {name:34}{duration(seconds)}" for name, seconds in result.seconds.items()]
     for line in result.lines:
-        lines.append(f"  {line.ours} is")
-        for ratio in result.ratios(line):
-            if ratio.values:
-                outcome = verdict(ratio.target, ratio.met) if ratio.target else ""
-                lines.append(f"    {ratio.words:32}{spread(ratio.values, '', 2)}{outcome}")
+        ratios = [ratio for ratio in result.ratios(line) if ratio.values]
+        lines += [f"  {line.ours} is"] if ratios else []
+        for ratio in ratios:
+            outcome = verdict(ratio.target, ratio.met) if ratio.target else ""
+            lines.append(f"    {ratio.words:32}{spread(ratio.values, '', 2)}{outcome}")
     return "\n".join(lines)
 
 

@@ -135,13 +135,12 @@ def all_rows(slowdown=1):
     def hosts(count, workers, mbit=400):
         return [Host(workers, round(mbit / slowdown, 3))] * count
 
-    slow = hosts(1, 1, 100)
-    slow_title = f"4 hosts, one at {slow[0].mbit:g} Mbit/s"
+    unequal = hosts(3, 1) + hosts(1, 1, 100)
     return {
         "one_host": one_host(),
         "four_hosts": shaped("4 hosts x 1 worker", hosts(4, 1), 1.04),
         "two_by_four": shaped("2 hosts x 4 workers", hosts(2, 4), 1.04),
-        "slow_host": shaped(slow_title, hosts(3, 1) + slow, 1.05, turns=5),
+        "slow_host": shaped("4 hosts, one at a quarter speed", unequal, 1.05, turns=5),
         "helpers": shaped("4 hosts and 4 helpers", hosts(4, 1) + hosts(4, 0), 1.1),
         "loopback": loopback(),
         "small": small(),

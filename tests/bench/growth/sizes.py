@@ -15,7 +15,7 @@ FLAT = 1.25  # The most that a cost may be, over that at the smallest size.
 MIBS = [64, 512, 2112]
 TURNS = 5
 
-# A job for each. The short ones come both before and after the long one, in case the machine drifts.
+# A job for each. Short ones come before and after the long one, in case the machine drifts.
 KEYS = [1000, 1000, 1000, 10_000, 100_000, 10_000, 1000, 1000, 1000]
 KEY_ELEMENTS = 16
 KEY_WORKERS = {
