@@ -7,6 +7,7 @@ cc_library(
     name = "daemon",
     srcs = [
         "daemon.cc",
+        "daemon_links.cc",
         "elastic_run.cc",
         "elastic_runs.cc",
         "job.cc",

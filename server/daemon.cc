@@ -94,7 +94,7 @@ void Daemon::CancelJoin(const std::string& job, uint64_t session) {
   CheckIdle();
 }
 
-// A helper, and a daemon that this reaches late, starts the run when the first link arrives.
+// A helper, and a daemon that this reaches late, starts the run when a link brings the view.
 void Daemon::Observe(const peer::JobRecord& record) {
   const bool ours = std::ranges::any_of(record.holders(), [&](const auto& holder) {
     return holder.daemon() == self_.id() && holder.running() &&
@@ -145,6 +145,7 @@ absl::StatusOr<std::shared_ptr<Job>> Daemon::FindOrStart(const peer::View& proto
   }
   Admit(job, *self);
   PublishHolding(proto.job());
+  ResumeEarlyLinks(id);
   return job;
 }
 
@@ -157,74 +158,6 @@ void Daemon::Admit(const std::shared_ptr<Job>& job, HostId self) {
       job->OnWorkerLost(Rank{worker.rank()}, "it went away as the job was starting");
     }
   }
-}
-
-struct Daemon::InboundLink {
-  SenderPtr<v1::Error> sender;
-  bool attached = false;
-  std::weak_ptr<Job> job;
-  std::weak_ptr<ElasticRun> elastic;
-  HostId from{};
-  std::vector<peer::Frame> waiting;  // Of an afterlife, while the run is not yet over here.
-};
-
-Receiver<peer::Frame> Daemon::AcceptLink(const SenderPtr<v1::Error>& sender) {
-  // The sender notices if a link breaks, and so does this daemon, on its own links.
-  return {.on_message = [this, link = std::make_shared<InboundLink>(sender)](
-                            peer::Frame frame) { OnFrame(link, std::move(frame)); },
-          .on_end = [sender](const absl::Status&) { sender->Close(absl::OkStatus()); }};
-}
-
-void Daemon::OnFrame(const std::shared_ptr<InboundLink>& link, peer::Frame frame) {
-  if (!link->waiting.empty()) return link->waiting.push_back(std::move(frame));
-  const peer::View& view = frame.view();
-  if (const auto run = running_.find({view.job(), view.incarnation()});
-      view.afterlife() && run != running_.end()) {
-    link->waiting.push_back(std::move(frame));
-    return run->second->WhenOver([this, link] {
-      for (peer::Frame& held : std::exchange(link->waiting, {})) OnFrame(link, std::move(held));
-    });
-  }
-  if (!std::exchange(link->attached, true)) {
-    if (frame.from() >= static_cast<size_t>(view.hosts_size()) ||
-        frame.to() >= static_cast<size_t>(view.hosts_size()) ||
-        view.hosts(static_cast<int>(frame.to())).daemon().id() != self_.id()) {
-      return link->sender->Close(absl::NotFoundError(absl::StrCat(
-          "another daemon, on ", self_.host(),
-          ", answers at that address: it was restarted, or its --advertise is wrong")));
-    }
-    link->from = HostId{frame.from()};
-    Attach(*link, view);
-  }
-  if (const std::shared_ptr<Job> job = link->job.lock()) {
-    job->OnFrame(link->from, std::move(frame));
-  } else if (const std::shared_ptr<ElasticRun> run = link->elastic.lock()) {
-    run->OnFrame(link->from, std::move(frame));
-  }
-}
-
-void Daemon::Attach(InboundLink& link, const peer::View& view) {
-  if (view.has_elastic()) {
-    const std::shared_ptr<ElasticRun> run = elastic_.Find(view.job());
-    if (!run) return link.sender->Close(absl::NotFoundError("it has left the job"));
-    link.elastic = run;
-    return run->AddInbound(link.sender);
-  }
-  const absl::StatusOr<std::shared_ptr<Job>> found =
-      view.afterlife() ? FindAfterlife(view) : FindOrStart(view);
-  if (!found.ok()) return ReportFailure(*link.sender, found.status());
-  if (*found) (*found)->AddInbound(link.sender);
-  link.job = *found;
-}
-
-absl::StatusOr<std::shared_ptr<Job>> Daemon::FindAfterlife(const peer::View& view) {
-  GRADKV_RETURN_IF_ERROR(stopped_);
-  const auto kept = kept_.find(view.job());
-  if (kept != kept_.end() && kept->second->incarnation() == view.incarnation()) {
-    return kept->second->Afterlife();
-  }
-  return absl::UnavailableError(
-      absl::StrCat("the daemon on ", self_.host(), " has dropped the kept job, or runs it again"));
 }
 
 void Daemon::OnJobChanged(const RunId& id) {

@@ -60,6 +60,9 @@ class Daemon {
   void StopHelping();
   void EndFixedJobs();
   void OnFrame(const std::shared_ptr<InboundLink>& link, peer::Frame frame);
+  bool Postpone(const std::shared_ptr<InboundLink>& link, const peer::View& view);
+  void Resume(const std::shared_ptr<InboundLink>& link);
+  void ResumeEarlyLinks(const RunId& id);
   void Attach(InboundLink& link, const peer::View& view);
   absl::StatusOr<std::shared_ptr<Job>> FindAfterlife(const peer::View& view);
   void Observe(const peer::JobRecord& record);
@@ -81,6 +84,9 @@ class Daemon {
   std::map<RunId, std::shared_ptr<Job>> running_;
   std::map<RunId, std::weak_ptr<Job>> retired_;  // Over, but with workers or links still open.
   std::map<std::string, std::unique_ptr<KeptRun>> kept_;
+
+  // Links without the view, of runs that have not started here. The hub's link will bring it.
+  std::map<std::shared_ptr<InboundLink>, RunId> early_links_;
 
   // How recent runs ended, so that a late link neither revives one nor waits in vain.
   std::map<RunId, absl::Status> endings_;

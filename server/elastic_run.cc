@@ -101,7 +101,10 @@ void ElasticRun::Perform(Actions actions) {
                        std::move(report));
     }
   }
-  if (job_.TakeNews()) machinery_.loop.Run(changed_);
+  if (job_.TakeNews()) {
+    for (const HostId host : job_.HostsInDoubt()) links_->Watch(host);
+    machinery_.loop.Run(changed_);
+  }
   if (job_.needs_ticks()) TickSoon();
   for (Actions::Answer& answer : actions.answers) {
     std::move(answers_.extract(answer.call).mapped())(std::move(answer.reply));

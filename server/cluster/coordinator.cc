@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "server/cluster/pacing.h"
+
 namespace gradkv {
 
 Receiver<peer::Attendance> Coordinator::Accept(SenderPtr<peer::ClusterState> sender) {
@@ -9,19 +11,25 @@ Receiver<peer::Attendance> Coordinator::Accept(SenderPtr<peer::ClusterState> sen
   attendees_[stream].sender = std::move(sender);
   return {.on_message =
               [this, stream](peer::Attendance message) {
-                Attendee& attendee = attendees_.at(stream);
-                if (message.has_daemon()) attendee.daemon = message.daemon();
-                if (message.has_swap()) {
-                  ++attendee.swaps_seen;
-                  Swap(std::move(*message.mutable_swap()));
-                }
-                AnnounceSoon();
+                OnMessage(attendees_.at(stream), std::move(message));
               },
           .on_end =
               [this, stream](const absl::Status&) {
                 attendees_.extract(stream).mapped().sender->Close(absl::OkStatus());
-                AnnounceSoon();
+                OnChange();
               }};
+}
+
+void Coordinator::OnMessage(Attendee& attendee, peer::Attendance message) {
+  if (message.has_daemon()) {
+    attendee.daemon = message.daemon();
+    OnChange();
+  } else if (message.has_swap()) {
+    ++attendee.swaps_seen;
+    Swap(std::move(*message.mutable_swap()));
+  }
+  peer::ClusterState state = State();
+  Tell(attendee, state);
 }
 
 void Coordinator::Swap(peer::JobRecord record) {
@@ -34,14 +42,35 @@ void Coordinator::Swap(peer::JobRecord record) {
     record.set_revision(++last_revision_);
     jobs_[name] = std::move(record);
   }
+  OnChange();
 }
 
-void Coordinator::AnnounceSoon() {
-  if (!std::exchange(announcing_, true)) loop_.Run([this] { Announce(); });
+void Coordinator::OnChange() {
+  ++changes_;
+  if (std::exchange(announcing_, true)) return;
+  const absl::Duration wait =
+      announced_at_ + TimeBetweenAnnouncements(attendees_.size()) - SteadyNow();
+  if (wait > absl::ZeroDuration()) return loop_.After(wait, [this] { Announce(); });
+  loop_.Run([this] { Announce(); });
 }
 
 void Coordinator::Announce() {
   announcing_ = false;
+  peer::ClusterState state = State();
+  for (auto& [stream, attendee] : attendees_) {
+    if (attendee.changes_seen != changes_) Tell(attendee, state);
+  }
+  announced_at_ = SteadyNow();
+}
+
+void Coordinator::Tell(Attendee& attendee, peer::ClusterState& state) const {
+  if (!attendee.daemon) return;
+  attendee.changes_seen = changes_;
+  state.set_swaps_seen(attendee.swaps_seen);
+  attendee.sender->Send(state);
+}
+
+peer::ClusterState Coordinator::State() const {
   // A daemon that reconnected may be here before its old stream has been given up.
   std::map<std::pair<std::string, uint64_t>, const v1::DaemonInfo*> daemons;
   for (const auto& [stream, attendee] : attendees_) {
@@ -50,11 +79,7 @@ void Coordinator::Announce() {
   peer::ClusterState state;
   for (const auto& [key, daemon] : daemons) *state.add_daemons() = *daemon;
   for (const auto& [name, record] : jobs_) *state.add_jobs() = record;
-  for (const auto& [stream, attendee] : attendees_) {
-    if (!attendee.daemon) continue;
-    state.set_swaps_seen(attendee.swaps_seen);
-    attendee.sender->Send(state);
-  }
+  return state;
 }
 
 }  // namespace gradkv

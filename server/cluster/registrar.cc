@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "server/cluster/pacing.h"
 #include "server/protocol/elastic/succession.h"
 #include "server/protocol/wording.h"
 
@@ -119,14 +120,11 @@ void Registrar::OnState(absl::StatusOr<peer::ClusterState> state) {
 }
 
 void Registrar::ReconcileSoon(const std::string& job) {
-  if (busy_.insert(job).second) loop_.Run([this, job] { Reconcile(job); });
+  if (busy_.emplace(job, 0).second) loop_.Run([this, job] { Write(job, Amended(job)); });
 }
 
-void Registrar::Reconcile(const std::string& job) {
-  if (!reachable_.ok()) {
-    busy_.erase(job);
-    return;
-  }
+std::optional<peer::JobRecord> Registrar::Amended(const std::string& job) {
+  if (!reachable_.ok()) return std::nullopt;
   const peer::JobRecord record = RecordOf(job);
   Entry& entry = entries_[job];
   if (entry.holding.empty() || !record.holders().empty()) FinishDrops(entry, record);
@@ -141,11 +139,24 @@ void Registrar::Reconcile(const std::string& job) {
   Amendment amendment = Amend(elastic, daemons_, standing, absl::Now());
   for (const auto& [session, why] : amendment.refused) Refuse(job, session, why);
   if (entry.waiters.empty() && entry.holding.empty() && entry.drops.empty()) entries_.erase(job);
-  if (amendment.record.SerializeAsString() == record.SerializeAsString()) {
+  if (amendment.record.SerializeAsString() == record.SerializeAsString()) return std::nullopt;
+  return std::move(amendment.record);
+}
+
+void Registrar::Write(const std::string& job, std::optional<peer::JobRecord> wanted) {
+  if (!wanted) {
     busy_.erase(job);
   } else {
-    membership_.CompareAndSwap(std::move(amendment.record), [this, job] { Reconcile(job); });
+    membership_.CompareAndSwap(*std::move(wanted), [this, job] { OnSwapped(job); });
   }
+}
+
+void Registrar::OnSwapped(const std::string& job) {
+  const absl::Duration longest = LongestPauseAfter(++busy_.at(job), daemons_.size());
+  std::optional<peer::JobRecord> wanted = Amended(job);
+  if (!wanted || longest == absl::ZeroDuration()) return Write(job, std::move(wanted));
+  loop_.After(longest * absl::Uniform(random_, 0.0, 1.0),
+              [this, job] { Write(job, Amended(job)); });
 }
 
 peer::JobRecord Registrar::RecordOf(const std::string& job) const {

@@ -6,11 +6,11 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/random/random.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "server/cluster/membership.h"
@@ -84,7 +84,9 @@ class Registrar {
   };
 
   void OnState(absl::StatusOr<peer::ClusterState> state);
-  void Reconcile(const std::string& job);
+  std::optional<peer::JobRecord> Amended(const std::string& job);  // Nothing if it is to stay.
+  void Write(const std::string& job, std::optional<peer::JobRecord> wanted);
+  void OnSwapped(const std::string& job);
   void Refuse(const std::string& job, uint64_t session, const absl::Status& why);
   void FinishDrops(Entry& entry, const peer::JobRecord& record);
   void GiveUpDrop(const std::string& job, uint64_t serial);
@@ -102,7 +104,10 @@ class Registrar {
   std::map<std::string, peer::JobRecord> records_;
 
   std::map<std::string, Entry> entries_;
-  std::set<std::string> busy_;  // A reconciliation is queued, or its swap is in flight.
+
+  // The jobs with a reconciliation queued or a swap in flight, and their swaps in a row so far.
+  std::map<std::string, int> busy_;
+  absl::InsecureBitGen random_;
   uint64_t last_drop_ = 0;
 };
 

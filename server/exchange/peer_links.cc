@@ -1,6 +1,7 @@
 #include "server/exchange/peer_links.h"
 
 #include "proto/convert.h"
+#include "server/protocol/hub.h"
 
 namespace gradkv {
 namespace {
@@ -13,63 +14,98 @@ bool IsHead(const peer::Message& message) {
 }
 
 // A priority cannot overtake what gRPC and the kernel have already taken, so an urgent message of
-// up to this size goes with the pings.
+// up to this size does not go with the tensors.
 constexpr size_t kMostUrgentBytes = size_t{16} << 10;
 
+bool IsUrgent(const peer::Message& message) {
+  return message.priority() > 0 && message.data().size() <= kMostUrgentBytes && IsHead(message);
+}
+
 bool IsBulk(const peer::Message& message) {
-  if (message.priority() > 0 && message.data().size() <= kMostUrgentBytes && IsHead(message))
-    return false;
+  if (IsUrgent(message)) return false;
   if (message.has_opening() || message.has_handover())
     return message.ByteSizeLong() > kMostUrgentBytes;
   return message.has_partial() || message.has_total() || message.has_piece() ||
          message.has_parcel() || message.has_global_batch();
 }
 
+// A view grows with its hosts, so n² copies of it would be n³ bytes.
+peer::Frame FirstFrame(const View& view, HostId from, HostId to) {
+  peer::Frame first;
+  first.set_from(Number(from));
+  first.set_to(Number(to));
+  peer::View& named = *first.mutable_view();
+  if (!view.has_hub() || (!view.elastic() && (from == kHub || to == kHub))) {
+    named = view.proto();
+    return first;
+  }
+  first.set_daemon(view.host(to).daemon().id());
+  named.set_job(view.proto().job());
+  named.set_incarnation(view.proto().incarnation());
+  named.set_afterlife(view.proto().afterlife());
+  if (view.elastic()) named.mutable_elastic();
+  return first;
+}
+
 }  // namespace
 
 void PeerLinks::Open(const View& view, HostId self, Dialer& dialer, const Listener& listener) {
+  std::map<HostId, Address> addresses;
   for (const HostId host : view.hosts()) {
     if (host == self) continue;
-    const absl::StatusOr<Address> address = Address::Parse(view.host(host).daemon().address());
+    absl::StatusOr<Address> address = Address::Parse(view.host(host).daemon().address());
     if (!address.ok()) return listener.lost(host, address.status().message());
-
-    peer::Frame first;
-    *first.mutable_view() = view.proto();
-    first.set_from(Number(self));
-    first.set_to(Number(host));
-    const auto dial = [&](bool watched) {
-      ++open_streams_;
-      SenderPtr<peer::Frame> sender = dialer.Link(
-          *address, watched,
-          {.on_message = [listener](const v1::Error& error) { listener.failed(FromProto(error)); },
-           .on_end =
-               [this, listener, host](const absl::Status& status) {
-                 --open_streams_;
-                 if (outbound_.contains(host)) listener.lost(host, status.message());
-                 if (open_streams_ == 0) listener.closed();
-               }});
-      sender->Send(first);
-      return sender;
-    };
-    // Pings would queue behind tensors, and a busy link be taken for a dead one.
-    outbound_[host] = {.control = dial(/*watched=*/true), .bulk = dial(/*watched=*/false)};
+    addresses.emplace(host, *std::move(address));
+  }
+  plan_ = std::make_unique<const Plan>(view, self, std::move(addresses), dialer, listener);
+  for (const HostId host : WatchedBy(view, self)) {
+    Watch(host);
+    if (!view.has_hub()) LinkTo(host, Lane::kBulk);
   }
 }
 
+void PeerLinks::Watch(HostId host) {
+  if (plan_) LinkTo(host, Lane::kWatched);
+}
+
+Sender<peer::Frame>& PeerLinks::LinkTo(HostId host, Lane lane) {
+  SenderPtr<peer::Frame>& link = outbound_[{host, lane}];
+  if (link) return *link;
+  ++open_streams_;
+  const Listener& listener = plan_->listener;
+  link = plan_->dialer.Link(
+      plan_->addresses.at(host), lane == Lane::kWatched,
+      {.on_message = [listener](const v1::Error& error) { listener.failed(FromProto(error)); },
+       .on_end =
+           [this, listener, host](const absl::Status& status) {
+             --open_streams_;
+             if (plan_) listener.lost(host, status.message());
+             if (open_streams_ == 0) listener.closed();
+           }});
+  link->Send(FirstFrame(plan_->view, plan_->self, host));
+  return *link;
+}
+
+PeerLinks::Lane PeerLinks::LaneFor(HostId to, const peer::Message& message) const {
+  if (IsBulk(message)) return Lane::kBulk;
+  if (outbound_.contains({to, Lane::kWatched})) return Lane::kWatched;
+  return IsUrgent(message) ? Lane::kUrgent : Lane::kBulk;
+}
+
 void PeerLinks::Send(HostId to, peer::Message message) {
-  const auto found = outbound_.find(to);
-  if (found == outbound_.end()) return;
+  if (!plan_) return;
   bytes_sent_ += message.data().size();
-  Sender<peer::Frame>& link = IsBulk(message) ? *found->second.bulk : *found->second.control;
+  Sender<peer::Frame>& link = LinkTo(to, LaneFor(to, message));
   peer::Frame frame;
   *frame.add_messages() = std::move(message);
   link.Send(std::move(frame));
 }
 
 void PeerLinks::Close(const absl::Status& failure) {
-  for (const auto& [host, pair] : std::exchange(outbound_, {})) {
-    pair.control->Close(failure);
-    pair.bulk->Close(absl::CancelledError());  // Every host has said that it needs nothing more.
+  const std::unique_ptr<const Plan> plan = std::move(plan_);  // It may be what keeps this alive.
+  for (const auto& [place, link] : std::exchange(outbound_, {})) {
+    // Of a job that has finished, nothing else is needed any more.
+    link->Close(place.second == Lane::kWatched ? failure : absl::CancelledError());
   }
   for (const SenderPtr<v1::Error>& link : std::exchange(inbound_, {})) {
     if (!failure.ok()) ReportFailure(*link, failure);

@@ -16,10 +16,11 @@
 
 namespace gradkv {
 
-// One job's streams to and from the other daemons in its view. On the event loop.
+// One job's streams to and from the other daemons in its view. With a hub, all but the watched ones
+// are dialled on first use. On the event loop.
 class PeerLinks {
  public:
-  // Each is kept until the last stream has ended, and so may keep this object alive.
+  // Each is kept until Close and the end of the last stream, and so may keep this object alive.
   struct Listener {
     std::function<void(HostId, std::string_view why)> lost;
     std::function<void(const absl::Status&)> failed;  // The job has failed on another daemon.
@@ -27,6 +28,9 @@ class PeerLinks {
   };
 
   void Open(const View& view, HostId self, Dialer& dialer, const Listener& listener);
+
+  // Pings the host from now on, as well as those that the view gives this one. May be repeated.
+  void Watch(HostId host);
 
   void Send(HostId to, peer::Message message);
 
@@ -41,12 +45,26 @@ class PeerLinks {
   uint64_t bytes_sent() const { return bytes_sent_; }
 
  private:
-  struct Pair {
-    SenderPtr<peer::Frame> control;
-    SenderPtr<peer::Frame> bulk;
+  // Each has a connection of its own. Behind tensors, pings would have a busy link taken for dead.
+  enum class Lane : uint8_t {
+    kWatched,  // Pings, and all small messages.
+    kUrgent,   // Small messages with a priority, to a host that is not watched.
+    kBulk,
   };
 
-  std::map<HostId, Pair> outbound_;
+  struct Plan {
+    View view;
+    HostId self;
+    std::map<HostId, Address> addresses;
+    Dialer& dialer;
+    Listener listener;
+  };
+
+  Lane LaneFor(HostId to, const peer::Message& message) const;
+  Sender<peer::Frame>& LinkTo(HostId host, Lane lane);
+
+  std::unique_ptr<const Plan> plan_;  // From Open until Close.
+  std::map<std::pair<HostId, Lane>, SenderPtr<peer::Frame>> outbound_;
   std::vector<SenderPtr<v1::Error>> inbound_;
   size_t open_streams_ = 0;
   uint64_t bytes_sent_ = 0;

@@ -78,9 +78,11 @@ void JobProtocol::Receive(HostId from, peer::Message message, absl::Time now) {
   switch (message.body_case()) {
     case peer::Message::kDeparture:
       return OnDeparture(from, message.departure());
+    case peer::Message::kDepartureList:
+      return OnDepartureList(from, message.departure_list());
     case peer::Message::kFinished:
-      finished_hosts_.insert(from);
-      finished_ = finished_hosts_.size() == view().worker_hosts().size();
+      finishers_.Hear(from, message);
+      finished_ = finishers_.complete();
       return;
     case peer::Message::kBatchWanted:
       return dealer_.OnBatchWanted(from, message);
@@ -105,6 +107,7 @@ Actions JobProtocol::OnTick(absl::Time now) {
     BatchFeed::AwaitsOrder(*call) ? feed_.GiveUp(*call) : core_.OnOverdue(*call);
   }
   keys_.staleness().OnTick(now);
+  TellOfDepartures();
   return Settle(now);
 }
 
@@ -128,7 +131,8 @@ Actions JobProtocol::OnHostLost(HostId host, std::string_view why, absl::Time no
 
 Actions JobProtocol::OnFailure(const absl::Status& cause, absl::Time now) {
   // A daemon may exit as soon as it has heard that all are finished, and before this one has.
-  if (needs_nothing_) finished_ = true;
+  // With a hub, the others may have no way to notice the cause but through this one.
+  if (needs_nothing_ && !std::exchange(finished_, true) && view().has_hub()) late_failure_ = cause;
   if (!finished_) context_.Fail(cause);
   return Settle(now);
 }
@@ -193,7 +197,8 @@ void JobProtocol::Depart(Rank rank, bool left, bool closed) {
   departure.set_left(left);
   departure.set_closed(closed);
   departure.set_key_rounds(keys_.rounds().completed());
-  context_.Send(view().hosts(), message);
+  SendToHubOrAll(context_, message);
+  if (IsSpoke(context_)) context_.Send(context_.self(), std::move(message));
 }
 
 void JobProtocol::OnDeparture(HostId from, const peer::Departure& departure) {
@@ -201,6 +206,32 @@ void JobProtocol::OnDeparture(HostId from, const peer::Departure& departure) {
   if (!view().Contains(rank) || view().HostOf(rank) != from) {
     return context_.FailOnMalformed(from, "departure");
   }
+  // Rounds wait for a rank that leaves. One that closes can be told with others, at the next tick.
+  const bool urgent = departure.left() && !context_.departures().left(rank);
+  NoteDeparture(departure);
+  if (!IsHub(context_)) return;
+  *untold_.add_departures() = departure;
+  if (urgent || context_.departures().all_closed()) TellOfDepartures();
+}
+
+void JobProtocol::TellOfDepartures() {
+  if (untold_.departures().empty()) return;
+  peer::Message message = context_.NewMessage();
+  message.mutable_departure_list()->Swap(&untold_);
+  SendToSpokes(context_, message);
+}
+
+void JobProtocol::OnDepartureList(HostId from, const peer::DepartureList& list) {
+  for (const peer::Departure& departure : list.departures()) {
+    const Rank rank{departure.rank()};
+    if (!view().Contains(rank)) return context_.FailOnMalformed(from, "departure");
+    if (view().HostOf(rank) != context_.self()) NoteDeparture(departure);
+  }
+}
+
+void JobProtocol::NoteDeparture(const peer::Departure& departure) {
+  const Rank rank{departure.rank()};
+  const HostId from = view().HostOf(rank);
   Departures& departures = context_.departures();
   key_rounds_elsewhere_ = std::max(key_rounds_elsewhere_, departure.key_rounds());
   if (departure.left() && !departures.left(rank)) {
@@ -231,10 +262,10 @@ bool JobProtocol::ReportFinished() {
   keys_.snapshots().OnNoMoreRounds();
   if (!context_.calls().empty()) return false;  // Readers', which other daemons have to serve.
   needs_nothing_ = true;
-  if (helper) return false;
+  if (helper && !view().has_hub()) return false;
   peer::Message message = context_.NewMessage();
   message.mutable_finished();
-  context_.Send(view().hosts(), message);
+  SendToHubOrAll(context_, message);
   return true;
 }
 

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +14,7 @@
 #include "server/protocol/batch_feed.h"
 #include "server/protocol/call.h"
 #include "server/protocol/dealer.h"
+#include "server/protocol/hub.h"
 #include "server/protocol/protocol_core.h"
 
 namespace gradkv {
@@ -45,10 +45,18 @@ class JobProtocol {
   // False once the run is about to finish. A reader's calls must then wait until it is over.
   bool takes_readers() const { return !failure().ok() || !ending(); }
 
-  bool needs_ticks() const { return failure().ok() && keys_.staleness().has_waiting(); }
+  bool needs_ticks() const {
+    return failure().ok() && (keys_.staleness().has_waiting() || !untold_.departures().empty());
+  }
 
-  // Not OK from the moment the job fails. The caller must pass it on to the other daemons.
+  // Not OK from the moment the job fails.
   const absl::Status& failure() const { return context_.failure(); }
+
+  // What the caller must pass on to the other daemons, unless it is OK: the failure, or one that
+  // came too late to matter here.
+  const absl::Status& ending_for_peers() const {
+    return failure().ok() ? late_failure_ : failure();
+  }
 
   // The run has finished or failed, and no task is left. Calls are still answered.
   bool over() const { return (finished_ || !failure().ok()) && !context_.has_tasks(); }
@@ -70,6 +78,9 @@ class JobProtocol {
   bool DepartFlushedRanks();
   void Depart(Rank rank, bool left, bool closed);
   void OnDeparture(HostId from, const peer::Departure& departure);
+  void OnDepartureList(HostId from, const peer::DepartureList& list);
+  void NoteDeparture(const peer::Departure& departure);
+  void TellOfDepartures();
   bool ending() const;
   bool ReportFinished();
 
@@ -80,10 +91,12 @@ class JobProtocol {
   BatchFeed feed_{context_, dealer_};
 
   std::vector<CallPtr> departing_;  // Leaves and closes that wait for their rank's other calls.
+  peer::DepartureList untold_;      // On the hub.
   uint64_t key_rounds_elsewhere_ = 0;
   bool needs_nothing_ = false;  // All ranks have closed, and this host's replica is complete.
-  std::set<HostId> finished_hosts_;
+  RollCall finishers_{context_, (view().has_hub() ? view().hosts() : view().worker_hosts()).size()};
   bool finished_ = false;
+  absl::Status late_failure_;
   bool afterlife_ends_ = false;
 };
 

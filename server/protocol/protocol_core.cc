@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "server/protocol/hub.h"
 #include "server/protocol/reading.h"
 #include "server/protocol/wording.h"
 
@@ -58,9 +59,12 @@ void ProtocolCore::Receive(HostId from, peer::Message message, absl::Time now) {
       sums.Forget(RoundId::Of(message.header()));
       return memory.Release(RoundId::Of(message.header()));
     case peer::Message::kInquiry:
-      return watchdog.OnInquiry(from, message, now);
     case peer::Message::kAbsentees:
-      return watchdog.OnAbsentees(from, message, now);
+      if (const std::optional<HostId> sender = FollowRoute(context, from, message)) {
+        message.has_inquiry() ? watchdog.OnInquiry(*sender, message, now)
+                              : watchdog.OnAbsentees(*sender, message, now);
+      }
+      return;
     default:
       return context.FailOnMalformed(from, "message");
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/protocol/hub.h"
 #include "server/protocol/wording.h"
 
 namespace gradkv {
@@ -45,7 +46,7 @@ void Watchdog::OnOverdue(Call& call, const RoundId& awaited) {
 void Watchdog::Ask(HostId host, const RoundId& id, uint64_t serial) {
   peer::Message message = context_.NewMessage(id);
   message.mutable_inquiry()->set_serial(serial);
-  context_.Send(host, std::move(message));
+  SendByWayOfHub(context_, host, std::move(message));
 }
 
 void Watchdog::OnInquiry(HostId from, const peer::Message& message, absl::Time now) {
@@ -64,7 +65,7 @@ void Watchdog::OnInquiry(HostId from, const peer::Message& message, absl::Time n
       absentee.set_seconds_since(absl::ToDoubleSeconds(now - last.time));
     }
   }
-  context_.Send(from, std::move(answer));
+  SendByWayOfHub(context_, from, std::move(answer));
 }
 
 void Watchdog::OnAbsentees(HostId from, const peer::Message& message, absl::Time now) {

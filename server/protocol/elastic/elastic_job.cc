@@ -356,6 +356,7 @@ peer::JobRecord ElasticJob::Amend(absl::Time time_of_day) const {
              succession.view().number() == view()->proto().number()) {
     testimony.report = Report();
     testimony.waited = waited(*sealed_at_);
+    testimony.has_hub = view()->has_hub();
   } else if (!current_ && !record_.orphaned_at()) {
     testimony.applicant = lobby_.Applicant(now_);
   } else if (!current_ && !crew_.hands.empty()) {

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,6 +18,7 @@
 #include "server/protocol/actions.h"
 #include "server/protocol/call.h"
 #include "server/protocol/elastic/crew.h"
+#include "server/protocol/elastic/doubts.h"
 #include "server/protocol/elastic/holdings.h"
 #include "server/protocol/elastic/known_record.h"
 #include "server/protocol/elastic/lobby.h"
@@ -32,7 +34,7 @@ namespace gradkv {
 //
 // After every event, the caller must
 //   1. open new links if view() is another, and drop the sends whose header names an older one;
-//   2. perform the actions;
+//   2. perform the actions, and if TakeNews, watch the HostsInDoubt;
 //   3. if TakeNews, or if the event was OnRecord, write what Amend makes of the latest record. It
 //      must give the outcome to OnRecord, and Amend again, until that changes nothing.
 class ElasticJob {
@@ -83,6 +85,9 @@ class ElasticJob {
   // The record of the latest OnRecord, as this daemon wants it. The time of day names a new run.
   peer::JobRecord Amend(absl::Time time_of_day) const;
   bool TakeNews() { return std::exchange(news_, false); }
+  std::set<HostId> HostsInDoubt() const {
+    return current_ ? gradkv::HostsInDoubt(*view(), self(), record_) : std::set<HostId>();
+  }
 
   // Lines for the log.
   std::vector<std::string> TakeNotes() { return std::exchange(notes_, {}); }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -15,7 +14,6 @@ namespace gradkv {
 namespace {
 
 constexpr size_t kFetchesInFlight = 8;
-constexpr int kKeysInMessage = 1000;
 
 peer::Handover StageMessage(peer::Handover::Stage stage) {
   peer::Handover message;
@@ -23,38 +21,16 @@ peer::Handover StageMessage(peer::Handover::Stage stage) {
   return message;
 }
 
-std::vector<peer::Handover> InventoryOf(const Holdings& holdings) {
-  std::vector<peer::Handover> parts(1);
-  for (const auto& [name, key] : holdings.store) {
-    if (parts.back().keys_size() == kKeysInMessage) parts.emplace_back();
-    peer::Handover::Key& listed = *parts.back().add_keys();
-    *listed.mutable_record() = key->ToRecord();
-    listed.mutable_record()->set_key(name);
-    listed.set_generation(key->generation());
-    listed.set_confirmed(key->custody().confirmed());
-    const std::span<const uint64_t> versions = key->custody().versions();
-    listed.mutable_versions()->Assign(versions.begin(), versions.end());
-  }
-  parts.back().set_worker_state(holdings.worker_state.has_value());
-  if (holdings.progress) *parts.back().mutable_progress() = *holdings.progress;
-  return parts;
-}
-
 }  // namespace
 
 Handover::Handover(ProtocolCore& core, Holdings& holdings) : core_(core), holdings_(holdings) {}
 
-void Handover::Begin() {
-  std::vector<peer::Handover> parts = InventoryOf(holdings_);
-  for (size_t i = 0; i < parts.size(); ++i) Announce(std::move(parts[i]), i, parts.size());
-}
-
-void Handover::Announce(peer::Handover message, uint64_t part, uint64_t parts) {
+void Handover::Announce(peer::Handover message) {
   stage_ = message.stage();
   working_ = false;
-  peer::Message whole = context_.NewMessage({.generation = parts, .round = part});
+  peer::Message whole = context_.NewMessage();
   *whole.mutable_handover() = std::move(message);
-  context_.Send(context_.view().hosts(), whole);
+  SendToHubOrAll(context_, whole);
 }
 
 void Handover::OnMessage(HostId from, const peer::Message& whole) {
@@ -62,26 +38,22 @@ void Handover::OnMessage(HostId from, const peer::Message& whole) {
   if (!peer::Handover::Stage_IsValid(message.stage()))
     return context_.FailOnMalformed(from, "handover");
   if (message.stage() == peer::Handover::STAGE_INVENTORY) {
-    std::set<uint64_t>& parts = inventory_parts_[from];
-    if (!parts.insert(whole.header().round()).second) return;
-    inventories_[from].MergeFrom(message);
-    if (parts.size() < whole.header().generation()) return;
+    inventories_.OnMessage(from, whole);
+  } else {
+    if (message.has_progress()) MergeProgress(message.progress(), holdings_.progress);
+    (message.stage() == peer::Handover::STAGE_FETCHED ? fetched_ : dropped_).Hear(from, whole);
   }
-  if (!heard_[message.stage()].insert(from).second) return;
-  if (message.stage() != peer::Handover::STAGE_INVENTORY) TakeProgress(message);
   Advance();
 }
 
-void Handover::TakeProgress(const peer::Handover& message) {
-  if (!message.has_progress()) return;
-  if (!holdings_.progress) holdings_.progress = message.progress();
-  holdings_.progress->set_saved_at(
-      std::max(holdings_.progress->saved_at(), message.progress().saved_at()));
+bool Handover::AllHaveReachedStage() const {
+  if (stage_ == peer::Handover::STAGE_INVENTORY) return inventories_.complete();
+  return (stage_ == peer::Handover::STAGE_FETCHED ? fetched_ : dropped_).complete();
 }
 
 // This host's own message is among those awaited, so each of its stages leads here again.
 void Handover::Advance() {
-  if (working_ || done() || heard_[stage_].size() < context_.view().hosts().size()) return;
+  if (working_ || done() || !AllHaveReachedStage()) return;
   working_ = true;
   if (stage_ == peer::Handover::STAGE_DROPPED) {
     ++stage_;
@@ -90,8 +62,7 @@ void Handover::Advance() {
   } else if (!context_.view().proto().begun() && context_.self() == HostId{0}) {
     Restore();
   } else {
-    context_.Fail(Plan());
-    inventories_.clear();
+    context_.Fail(Plan(inventories_.Take()));
     FetchMore();
   }
 }
@@ -120,48 +91,49 @@ void Handover::Restore() {
   folder.empty() ? restored(WorkersPlace()) : Load(core_.keys.site(), folder, restored);
 }
 
-absl::Status Handover::Plan() {
+absl::Status Handover::Plan(const peer::Handover& all) {
   if (!context_.view().proto().begun()) return absl::OkStatus();
-  if (std::ranges::none_of(inventories_ | std::views::values, &peer::Handover::has_progress)) {
+  if (!all.has_progress()) {
     return absl::DataLossError("it has lost all the daemons that had its keys");
   }
-  for (const auto& [name, census] : TakeCensus()) {
+  for (const auto& [name, census] : TakeCensus(all)) {
     GRADKV_RETURN_IF_ERROR(WithContext("the key " + Quote(name), PlanKey(name, census)));
   }
   // Only together with the names of all keys, so that a host which is left alone misses them.
   if (!context_.view().host(context_.self()).leaving()) {
-    for (const auto& [host, inventory] : inventories_) TakeProgress(inventory);
+    MergeProgress(all.progress(), holdings_.progress);
   }
-  PlanWorkerState();
+  // A leader that has the workers' state gives it anew when it is needed.
+  if (all.has_worker_state_host() && context_.self() == HostId{0} &&
+      !context_.view().worker(Rank{0}).informed() && !holdings_.worker_state) {
+    fetches_.push_back({WorkerStateEntry(), 0, {1, HostId{all.worker_state_host()}}});
+  }
   return absl::OkStatus();
 }
 
-std::map<std::string, Handover::Census> Handover::TakeCensus() const {
-  std::map<std::string, Census> all;
-  // Each host begins elsewhere, so that several newcomers do not all ask the same one.
-  const size_t hosts = inventories_.size();
-  for (size_t i = 0; i < hosts; ++i) {
-    const auto host = static_cast<HostId>((Number(context_.self()) + i) % hosts);
-    for (const peer::Handover::Key& key : inventories_.at(host).keys()) {
-      Census& census = all[key.record().key()];
-      census.confirmed |= key.confirmed();
-      census.parts.resize(key.record().has_table() ? kShards : 1);
-      for (int part = 0; part < std::min<int>(key.versions_size(), std::ssize(census.parts));
-           ++part) {
-        if (key.versions(part) > census.parts[part].version)
-          census.parts[part] = {key.versions(part), host};
+std::map<std::string, Handover::Census> Handover::TakeCensus(const peer::Handover& all) const {
+  // Each host asks the next after itself, so that several newcomers do not all ask the same one.
+  const auto distance = [this](uint32_t host) { return host - Number(context_.self()); };
+  std::map<std::string, Census> censuses;
+  for (const peer::Handover::Key& key : all.keys()) {
+    if (key.hosts().empty()) continue;
+    const uint32_t nearest = std::ranges::min(key.hosts(), {}, distance);
+    Census& census = censuses[key.record().key()];
+    census.confirmed |= key.confirmed();
+    // All must take the same record, for a set_optimizer may have reached only some.
+    if (census.newest == nullptr || key.record().round() > census.newest->record().round())
+      census.newest = &key;
+    census.parts.resize(key.record().has_table() ? kShards : 1);
+    for (int part = 0; part < std::min<int>(key.versions_size(), std::ssize(census.parts));
+         ++part) {
+      Source& best = census.parts[part];
+      if (key.versions(part) > best.version ||
+          (key.versions(part) == best.version && distance(nearest) < distance(Number(best.host)))) {
+        best = {key.versions(part), HostId{nearest}};
       }
     }
   }
-  // All must take the same record, for a set_optimizer may have reached only some.
-  for (const auto& [host, inventory] : inventories_) {
-    for (const peer::Handover::Key& key : inventory.keys()) {
-      Census& census = all[key.record().key()];
-      if (census.newest == nullptr || key.record().round() > census.newest->record().round())
-        census.newest = &key;
-    }
-  }
-  return all;
+  return censuses;
 }
 
 absl::Status Handover::PlanKey(const std::string& name, const Census& census) {
@@ -200,17 +172,6 @@ absl::Status Handover::PlanKey(const std::string& name, const Census& census) {
     }
   }
   return absl::OkStatus();
-}
-
-// A leader that has the state gives it anew when it is needed.
-void Handover::PlanWorkerState() {
-  if (context_.self() != HostId{0} || context_.view().worker(Rank{0}).informed() ||
-      holdings_.worker_state) {
-    return;
-  }
-  for (const auto& [host, inventory] : inventories_) {
-    if (inventory.worker_state()) return fetches_.push_back({WorkerStateEntry(), 0, {1, host}});
-  }
 }
 
 void Handover::FetchMore() {

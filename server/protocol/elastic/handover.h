@@ -1,16 +1,16 @@
 #ifndef GRADKV_SERVER_PROTOCOL_ELASTIC_HANDOVER_H_
 #define GRADKV_SERVER_PROTOCOL_ELASTIC_HANDOVER_H_
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "server/protocol/elastic/holdings.h"
+#include "server/protocol/elastic/inventories.h"
+#include "server/protocol/hub.h"
 #include "server/protocol/protocol_core.h"
 
 namespace gradkv {
@@ -23,7 +23,7 @@ class Handover {
  public:
   Handover(ProtocolCore& core, Holdings& holdings);
 
-  void Begin();
+  void Begin() { inventories_.Announce(holdings_); }
   void OnMessage(HostId from, const peer::Message& whole);
   void OnTakeOver(const Errands::Request& request);
 
@@ -50,14 +50,13 @@ class Handover {
     Source source;
   };
 
-  void Announce(peer::Handover message, uint64_t part = 0, uint64_t parts = 1);
-  void TakeProgress(const peer::Handover& message);
+  void Announce(peer::Handover message);
+  bool AllHaveReachedStage() const;
   void Advance();
   void Restore();
-  absl::Status Plan();
-  std::map<std::string, Census> TakeCensus() const;
+  absl::Status Plan(const peer::Handover& all);
+  std::map<std::string, Census> TakeCensus(const peer::Handover& all) const;
   absl::Status PlanKey(const std::string& name, const Census& census);
-  void PlanWorkerState();
   void FetchMore();
   absl::Status Install(const Fetch& fetch, const Letter& letter);
   void OnFetched(const Fetch& fetch, const absl::Status& status);
@@ -68,11 +67,11 @@ class Handover {
   const Directory& directory_ = core_.keys.site().directory;
   Holdings& holdings_;
 
-  int stage_ = -1;  // The last that this host has announced.
+  int stage_ = peer::Handover::STAGE_INVENTORY;  // The last that this host has announced.
   bool working_ = false;
-  std::array<std::set<HostId>, peer::Handover::Stage_ARRAYSIZE> heard_;
-  std::map<HostId, std::set<uint64_t>> inventory_parts_;  // That have come.
-  std::map<HostId, peer::Handover> inventories_;
+  Inventories inventories_{context_};
+  RollCall fetched_{context_, context_.view().hosts().size()};
+  RollCall dropped_{context_, context_.view().hosts().size()};
   std::deque<Fetch> fetches_;
   size_t in_flight_ = 0;
 };

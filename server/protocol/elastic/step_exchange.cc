@@ -1,10 +1,13 @@
 #include "server/protocol/elastic/step_exchange.h"
 
 #include <ranges>
+#include <set>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "proto/convert.h"
+#include "server/protocol/hub.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv {
@@ -20,7 +23,8 @@ void StepExchange::Begin(const std::map<std::string, Optimizer>& optimizers) {
     const StoredKey& key = *core_.store.at(name);
     key.table() != nullptr ? SendRows(name, key) : Join(name);
   }
-  context_.Send(context_.view().hosts(), message);
+  own.set_collectives(core_.collectives.begun());
+  SendToHubOrAll(context_, message);
   for (const auto& [host, pushed] : pushed_) {
     for (const std::string& name : pushed.keys()) Join(name);
   }
@@ -29,10 +33,28 @@ void StepExchange::Begin(const std::map<std::string, Optimizer>& optimizers) {
 void StepExchange::OnPushed(HostId from, const peer::Pushed& pushed) {
   if (!pushed_.emplace(from, pushed).second) return;
   if (!Note(pushed).ok()) return context_.FailOnMalformed(from, "list of keys");
-  for (const Rank rank : context_.view().RanksOn(from)) context_.departures().MarkLeft(rank);
-  core_.sums.OnHostInactive();
+  if (!IsSpoke(context_)) cutoffs_.OnPushed(from, pushed);
+  if (IsHub(context_) && all_pushed()) SumUpForSpokes();
   if (!begun_) return;
   for (const std::string& name : pushed.keys()) Join(name);
+}
+
+bool StepExchange::all_pushed() const {
+  return pushed_.size() == (IsSpoke(context_) ? 1 : context_.view().hosts().size());
+}
+
+void StepExchange::SumUpForSpokes() {
+  peer::Message message = context_.NewMessage();
+  peer::Pushed& all = *message.mutable_pushed();
+  std::set<std::string_view> keys;
+  for (const auto& [host, pushed] : pushed_) {
+    for (const std::string& name : pushed.keys()) {
+      if (keys.insert(name).second) all.add_keys(name);
+    }
+    all.mutable_optimizers()->insert(pushed.optimizers().begin(), pushed.optimizers().end());
+  }
+  all.set_table_pushes(table_pushes_);
+  SendToSpokes(context_, message);
 }
 
 // Workers can push only keys that every host has.
@@ -41,8 +63,9 @@ absl::Status StepExchange::Note(const peer::Pushed& pushed) {
     const auto found = core_.store.find(name);
     if (found == core_.store.end() || found->second->rule().mode != Mode::kSync)
       return absl::NotFoundError(name);
-    if (found->second->table() != nullptr) rows_expected_ += directory_.placements().size();
+    if (found->second->table() != nullptr) ++table_pushes_;
   }
+  if (IsSpoke(context_)) table_pushes_ = pushed.table_pushes();
   for (const auto& [name, proto] : pushed.optimizers()) {
     if (!core_.store.contains(name)) return absl::NotFoundError(name);
     GRADKV_ASSIGN_OR_RETURN(const std::optional<Optimizer> optimizer,
@@ -123,8 +146,8 @@ void StepExchange::OnRows(const Errands::Request& request) {
 }
 
 bool StepExchange::complete() const {
-  return begun_ && pushed_.size() == context_.view().hosts().size() && rounds_open_ == 0 &&
-         rows_.size() == rows_expected_;
+  return begun_ && all_pushed() && rounds_open_ == 0 &&
+         rows_.size() == table_pushes_ * directory_.placements().size();
 }
 
 StagedStep StepExchange::Take() {
@@ -140,7 +163,8 @@ StagedStep StepExchange::Take() {
     }
   }
   begun_ = false;
-  rows_expected_ = 0;
+  table_pushes_ = 0;
+  cutoffs_.Reset();
   sums_.Clear();
   return std::exchange(staged_, {});
 }

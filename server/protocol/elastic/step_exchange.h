@@ -7,6 +7,7 @@
 #include <string>
 #include <tuple>
 
+#include "server/protocol/elastic/cutoffs.h"
 #include "server/protocol/elastic/step_sums.h"
 #include "server/protocol/elastic/step_update.h"
 #include "server/protocol/protocol_core.h"
@@ -25,6 +26,7 @@ class StepExchange {
 
   void OnPushed(HostId from, const peer::Pushed& pushed);
   void OnRows(const Errands::Request& request);
+  Cutoffs& cutoffs() { return cutoffs_; }
 
   bool complete() const;  // This host holds all the step's results.
   StagedStep Take();      // Needs complete().
@@ -33,20 +35,23 @@ class StepExchange {
   void Join(const std::string& name);
   void SendRows(const std::string& name, const StoredKey& key);
   absl::Status Note(const peer::Pushed& pushed);
+  bool all_pushed() const;
+  void SumUpForSpokes();
 
   ProtocolCore& core_;
   Context& context_ = core_.context;
   const Directory& directory_ = core_.keys.site().directory;
   StepSums& sums_;
+  Cutoffs cutoffs_{core_};
 
   bool begun_ = false;
-  std::map<HostId, peer::Pushed> pushed_;
+  std::map<HostId, peer::Pushed> pushed_;  // On a spoke, only the hub's, which is for all.
   StagedStep staged_;
   size_t rounds_open_ = 0;
 
   // By table, placement and sender.
   std::map<std::tuple<std::string, uint32_t, HostId>, ScaledRows> rows_;
-  size_t rows_expected_ = 0;
+  size_t table_pushes_ = 0;
 };
 
 }  // namespace gradkv

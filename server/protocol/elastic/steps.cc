@@ -134,7 +134,7 @@ void Steps::EndPart(const CallPtr& call) {
 
 bool Steps::Advance(bool may_be_ready) {
   if (applying_) return false;
-  if (requests_.Advance()) return true;
+  if (requests_.Advance() || exchange_.cutoffs().Advance()) return true;
   if (requests_.opening() && !exchange_.begun() &&
       context_.departures().PresentOn(context_.self()) == 0) {
     BeginExchange();
@@ -142,8 +142,8 @@ bool Steps::Advance(bool may_be_ready) {
     ready_ = true;
     peer::Message message = context_.NewMessage();
     message.mutable_ready();
-    context_.Send(context_.view().hosts(), message);
-  } else if (ready_hosts_.size() == context_.view().hosts().size()) {
+    SendToHubOrAll(context_, message);
+  } else if (ready_hosts_.complete()) {
     Commit();
   } else {
     return false;
@@ -176,7 +176,7 @@ void Steps::Commit() {
 
 void Steps::OnApplied(const v1::StepOutcome& outcome) {
   applying_ = false;
-  ready_hosts_.clear();
+  ready_hosts_.Reset();
   context_.FinishStep();
   core_.collectives.RestartRounds();
   requests_.OnApplied();

@@ -1,7 +1,6 @@
 #ifndef GRADKV_SERVER_PROTOCOL_ELASTIC_STEPS_H_
 #define GRADKV_SERVER_PROTOCOL_ELASTIC_STEPS_H_
 
-#include <set>
 #include <vector>
 
 #include "server/protocol/elastic/crew.h"
@@ -9,6 +8,7 @@
 #include "server/protocol/elastic/step_exchange.h"
 #include "server/protocol/elastic/step_requests.h"
 #include "server/protocol/elastic/step_sums.h"
+#include "server/protocol/hub.h"
 #include "server/protocol/protocol_core.h"
 
 namespace gradkv {
@@ -25,7 +25,7 @@ class Steps {
   // Any call of a worker. False if it has nothing to do with steps, and may begin as in any job.
   bool Take(const CallPtr& call, Hand& hand);
 
-  void OnReady(HostId from) { ready_hosts_.insert(from); }
+  void OnReady(HostId from, const peer::Message& message) { ready_hosts_.Hear(from, message); }
 
   // True if it has done something.
   bool Advance(bool may_be_ready);
@@ -58,7 +58,7 @@ class Steps {
   StepExchange exchange_{core_, sums_};
 
   std::vector<CallPtr> commits_;
-  std::set<HostId> ready_hosts_;
+  RollCall ready_hosts_{context_, context_.view().hosts().size()};
   bool ready_ = false;
   bool applying_ = false;
   bool abandoned_ = false;

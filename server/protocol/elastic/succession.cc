@@ -81,7 +81,11 @@ std::map<uint64_t, Grievances> CountGrievances(const Succession& succession) {
 
 // A daemon that is cut off suspects all the others, so one accuser is not enough: it takes half the
 // view, or the end of the suspect's lease, or else time. False if nobody is to go yet.
-bool EvictOne(Succession& succession, const Daemons& live, uint64_t self, double waited) {
+bool EvictOne(Succession& succession, const Daemons& live, const Testimony& testimony) {
+  const uint64_t self = testimony.daemon;
+  const double waited = testimony.waited;
+  // With a hub most daemons only begin to watch a suspect now, and all must be heard before blame.
+  const double deliberated = waited - (testimony.has_hub ? 1 : 0);
   const peer::View& view = succession.view();
   const auto voters = std::ranges::count_if(
       view.hosts(), [&](const auto& host) { return HasVote(succession, host); });
@@ -106,10 +110,10 @@ bool EvictOne(Succession& succession, const Daemons& live, uint64_t self, double
       return true;
     }
     // If this daemon is the most to blame and nobody evicts it, those that it suspects are gone.
-    if (daemon == self && waited >= 2) continue;
+    if (daemon == self && deliberated >= 2) continue;
     if (own.links > 0 && (worst == nullptr || blame(host) >= blame(*worst))) worst = &host;
   }
-  if (worst == nullptr || worst->daemon().id() == self || waited < 1) return false;
+  if (worst == nullptr || worst->daemon().id() == self || deliberated < 1) return false;
   Evict(succession, worst->daemon().id(), grievances[worst->daemon().id()].why);
   return true;
 }
@@ -145,8 +149,7 @@ void AmendView(Succession& succession, const Daemons& live, const Testimony& tes
     Evict(succession, testimony.daemon, *testimony.resignation);
   } else if (testimony.report) {
     PutEntry(*succession.mutable_reports(), *testimony.report);
-    while (IsMember(succession, testimony.daemon) &&
-           EvictOne(succession, live, testimony.daemon, testimony.waited)) {
+    while (IsMember(succession, testimony.daemon) && EvictOne(succession, live, testimony)) {
     }
   }
   Succeed(succession, live);

@@ -28,6 +28,7 @@ struct Testimony {
   // In liveness timeouts, since it was last out of touch with the record: for how long it has had
   // the view sealed or, if it is not in it, has seen none of its daemons live.
   double waited = 0;
+  bool has_hub = false;  // Of the view that it has sealed.
 };
 
 peer::JobRecord Amend(peer::JobRecord record, const Daemons& live, const Testimony& testimony,

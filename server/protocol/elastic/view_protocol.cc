@@ -13,7 +13,8 @@ namespace {
 
 bool IsAboutOneStep(const peer::Message& message) {
   return message.has_opening() || message.has_pushed() || message.has_ready() ||
-         message.has_dismissal();
+         message.has_dismissal() || message.has_cutoff() || message.has_overrun() ||
+         message.has_dropouts();
 }
 
 // For an asynchronous push, since a later view may send it again.
@@ -118,8 +119,12 @@ void ViewProtocol::Receive(HostId from, peer::Message message, absl::Time now) {
       return steps_.requests().OnOpening(from, message.opening());
     case peer::Message::kPushed:
       return steps_.exchange().OnPushed(from, message.pushed());
+    case peer::Message::kCutoff:
+    case peer::Message::kOverrun:
+    case peer::Message::kDropouts:
+      return steps_.exchange().cutoffs().OnMessage(from, message);
     case peer::Message::kReady:
-      return steps_.OnReady(from);
+      return steps_.OnReady(from, message);
     case peer::Message::kPause:
       paused_ = true;
       return;
