@@ -1,9 +1,12 @@
+load("//tools:pytest.bzl", "pytest")
+
 sh_binary(
     name = "bench",
     srcs = ["bench.sh"],
     args = ["$(rootpath @deps//:bin/python)"],
     data = glob(["**/*.py"]) + [
         "comparison/mpi_agent",
+        ":hosts_workers",
         ":plan",
         ":player",
         ":worker",
@@ -14,6 +17,20 @@ sh_binary(
         "//tests/etcd",
         "//tools:netlab",
         "@deps//:bin/python",
+    ],
+)
+
+pytest(
+    name = "comparison_test",
+    data = glob(
+        ["**/*.py"],
+        exclude = ["*_test.py"],
+    ) + [
+        ":player",
+        "//:docs/performance.md",
+        "//cli:gradkv",
+        "//client/python",
+        "//tests/cli:program.py",
     ],
 )
 
@@ -30,6 +47,18 @@ cc_binary(
         "//tensor",
         "@deps//:absl",
         "@deps//:grpc",
+    ],
+)
+
+cc_binary(
+    name = "hosts_workers",
+    srcs = [
+        "hosts_workers.cc",
+        "worker.h",
+    ],
+    deps = [
+        "//client",
+        "@deps//:absl",
     ],
 )
 
