@@ -62,6 +62,8 @@ cc_library(
     srcs = [
         "connection.cc",
         "descriptor_socket.cc",
+        "direct_stream.cc",
+        "direct_stream.h",
         "elastic_session.cc",
         "hello.cc",
         "session.cc",
@@ -80,6 +82,7 @@ cc_library(
         ":settings",
         "//proto:channel",
         "//proto:convert",
+        "//proto:framed_socket",
         "//proto:gradkv_grpc",
         "//tensor",
     ],

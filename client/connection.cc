@@ -10,6 +10,7 @@
 #include "absl/time/clock.h"
 #include "client/arguments.h"
 #include "proto/convert.h"
+#include "proto/framed_socket.h"
 #include "tensor/status.h"
 #include "tensor/status_macros.h"
 
@@ -98,6 +99,7 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::TryToJoin(const Settings
     GRADKV_ASSIGN_OR_RETURN(descriptors,
                             DescriptorSocket::Connect(settings.address.path, greeting->liveness));
     join.mutable_join()->set_ticket(descriptors->ticket());
+    join.mutable_join()->set_direct(true);
   }
   std::shared_ptr<Connection> connection(
       new Connection(settings, *std::move(greeting), std::move(descriptors)));
@@ -203,7 +205,7 @@ void Connection::OnReply(v1::Reply frame) {
   auto call = pending_.extract(answer.reply.id());
   lock.Release();
   if (call.empty()) return;
-  const absl::Status error = FromProto(answer.reply.error());
+  const absl::Status error = answer.reply.direct() ? GoDirect() : FromProto(answer.reply.error());
   const v1::Request::CallCase kind = call.mapped().kind;
   answered_last_ |= kind == v1::Request::kClose || (kind == v1::Request::kJoin && !error.ok());
   if (!error.ok()) {
@@ -211,6 +213,12 @@ void Connection::OnReply(v1::Reply frame) {
   } else {
     std::move(call.mapped().on_answer)(std::move(answer));
   }
+}
+
+absl::Status Connection::GoDirect() {
+  if (!has_shared_memory_) return absl::InternalError("the daemon sent a socket over TCP");
+  GRADKV_ASSIGN_OR_RETURN(const int socket, descriptors_->Receive(FramedSocket::kPacketId));
+  return stream_.Divert(socket);
 }
 
 void Connection::OnEnd(const std::string& cause) {

@@ -95,6 +95,7 @@ class Connection {
 
   void QueueFrames(v1::Request request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void OnReply(v1::Reply frame);
+  absl::Status GoDirect();
   void OnEnd(const std::string& cause);
   void Shut();
 

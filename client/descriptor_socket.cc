@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/fork.h"
 #include "proto/address.h"
+#include "tensor/status_macros.h"
 
 namespace gradkv::client {
 
@@ -43,7 +44,7 @@ absl::StatusOr<std::unique_ptr<DescriptorSocket>> DescriptorSocket::Connect(
 
 DescriptorSocket::~DescriptorSocket() { CloseUninherited(socket_); }
 
-absl::StatusOr<Buffer> DescriptorSocket::Map(uint64_t id, size_t size) const {
+absl::StatusOr<int> DescriptorSocket::Receive(uint64_t id) const {
   uint64_t received_id = 0;
   iovec payload = {.iov_base = &received_id, .iov_len = sizeof(received_id)};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control = {};
@@ -61,10 +62,14 @@ absl::StatusOr<Buffer> DescriptorSocket::Map(uint64_t id, size_t size) const {
   }
   int descriptor = -1;
   std::memcpy(&descriptor, CMSG_DATA(header), sizeof(descriptor));
+  if (received_id == id) return descriptor;
+  close(descriptor);
+  return absl::InternalError(absl::StrCat("the daemon sent segment ", received_id, " for ", id));
+}
+
+absl::StatusOr<Buffer> DescriptorSocket::Map(uint64_t id, size_t size) const {
+  GRADKV_ASSIGN_OR_RETURN(const int descriptor, Receive(id));
   const absl::Cleanup close_it = [descriptor] { close(descriptor); };
-  if (received_id != id) {
-    return absl::InternalError(absl::StrCat("the daemon sent segment ", received_id, " for ", id));
-  }
   void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   if (data == MAP_FAILED) {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot map ", size, " bytes of shared memory"));

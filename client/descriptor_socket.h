@@ -26,6 +26,9 @@ class DescriptorSocket {
 
   const std::string& ticket() const { return ticket_; }
 
+  // The next descriptor, which must have this id. The caller closes it.
+  absl::StatusOr<int> Receive(uint64_t id) const;
+
   // Maps the next segment, which must be this one. It is unmapped with the last Buffer.
   absl::StatusOr<Buffer> Map(uint64_t id, size_t size) const;
 

@@ -11,8 +11,10 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
+#include "client/direct_stream.h"
 #include "gradkv/v1/gradkv.grpc.pb.h"
 #include "proto/channel.h"
+#include "tensor/status_macros.h"
 
 namespace gradkv::client {
 
@@ -53,15 +55,24 @@ class Stream::Rpc {
     return !given_up_;
   }
 
+  absl::Status Divert(int socket) {
+    const absl::MutexLock lock(mutex_);
+    GRADKV_ASSIGN_OR_RETURN(
+        direct_,
+        DirectStream::Start(socket, {listener_.on_reply, [this] { context_.TryCancel(); }}));
+    return absl::OkStatus();
+  }
+
   void Queue(v1::Request frame) {
     const absl::MutexLock lock(mutex_);
-    if (writable_) outbox_.push_back(std::move(frame));
+    if (writable_) direct_ ? direct_->Queue(frame) : outbox_.push_back(std::move(frame));
   }
 
   void Flush() {
     v1::Request frame;
     {
       const absl::MutexLock lock(mutex_);
+      if (direct_) return direct_->Flush();
       if (writing_ || outbox_.empty()) return;
       writing_ = true;
       frame = std::move(outbox_.front());
@@ -80,7 +91,7 @@ class Stream::Rpc {
     }
     v1::Reply reply = std::exchange(reply_, {});
     call_->Read(&reply_, &tags_.read);
-    if (!given_up_) listener_.on_reply(std::move(reply));
+    if (!given_up_ && !direct_) listener_.on_reply(std::move(reply));
   }
 
   void OnWritten(bool ok) {
@@ -114,6 +125,7 @@ class Stream::Rpc {
 
   void End(std::string cause) {
     if (ended_.HasBeenNotified()) return;
+    if (direct_) direct_->Finish();
     listener_.on_end(std::move(cause));
     ended_.Notify();
   }
@@ -138,6 +150,7 @@ class Stream::Rpc {
   absl::Notification ended_;
 
   absl::Mutex mutex_;
+  std::unique_ptr<DirectStream> direct_;  // Set by the stream's thread, which holds the mutex then.
   std::deque<v1::Request> outbox_ ABSL_GUARDED_BY(mutex_);
   bool writable_ ABSL_GUARDED_BY(mutex_) = true;
   bool writing_ ABSL_GUARDED_BY(mutex_) = true;  // Starting the call is the first write.
@@ -154,6 +167,8 @@ void Stream::Stop() {
     thread_.detach();
   }
 }
+
+absl::Status Stream::Divert(int socket) { return rpc_->Divert(socket); }
 
 void Stream::Queue(v1::Request frame) { rpc_->Queue(std::move(frame)); }
 

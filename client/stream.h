@@ -6,13 +6,14 @@
 #include <string>
 #include <thread>
 
+#include "absl/status/status.h"
 #include "client/hello.h"
 #include "client/settings.h"
 #include "gradkv/v1/gradkv.pb.h"
 
 namespace gradkv::client {
 
-// The frames of one Session RPC, and the thread that receives them. Thread-safe.
+// The frames of one session, and the thread that receives them. Thread-safe.
 //
 // No caller ever waits for the network. A blocking write would not do: gRPC times a ping only once
 // it is written, so when a frozen daemon's socket is full, that write would never return.
@@ -29,6 +30,10 @@ class Stream {
 
   // Cancels the RPC and waits for `on_end`. Not for the stream's own thread.
   void Stop();
+
+  // From `on_reply`, with the socket that the Join has brought. It carries all later frames, and
+  // the RPC only tells of the end.
+  absl::Status Divert(int socket);
 
   // Frames go out in the order queued, from the next Flush on. After the end they are dropped.
   void Queue(v1::Request frame);

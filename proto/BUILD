@@ -71,3 +71,13 @@ cc_library(
         "@deps//:grpc",
     ],
 )
+
+cc_library(
+    name = "framed_socket",
+    srcs = ["framed_socket.cc"],
+    hdrs = ["framed_socket.h"],
+    deps = [
+        "@deps//:absl",
+        "@deps//:protobuf",
+    ],
+)

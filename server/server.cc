@@ -64,13 +64,14 @@ class Assembly final : public Server, public Handlers {
     if (daemon_) RunAndWait([this] { daemon_->Stop(); });
     listener_.reset();
     RunAndWait([this] { dialer_->HangUp(); });
-    if (descriptors_) descriptors_->Stop();
+    if (poller_) poller_->Stop();
     loop_.Stop();
   }
 
   absl::Status Open() {
     GRADKV_ASSIGN_OR_RETURN(back_end_, LocalBackEnd::Create(ToLocalOptions(config_), pool_));
     GRADKV_ASSIGN_OR_RETURN(const TcpChoice tcp, ChooseTcpFor(config_));
+    GRADKV_ASSIGN_OR_RETURN(poller_, Poller::Start(loop_));
     // As one event, so that the first callers wait in the loop's queue until all is in place.
     absl::Status status;
     RunAndWait([&] {
@@ -93,8 +94,9 @@ class Assembly final : public Server, public Handlers {
     const absl::Cleanup restore = [before = umask(S_IRWXG | S_IRWXO)] { umask(before); };
     GRADKV_RETURN_IF_ERROR(ClearSocketPath(config_.socket));
     // Bound first: of two daemons that start at once, only one gets this socket.
-    GRADKV_ASSIGN_OR_RETURN(descriptors_,
-                            DescriptorSocket::Open(DescriptorSocketPath(config_.socket), loop_));
+    GRADKV_ASSIGN_OR_RETURN(
+        descriptors_,
+        DescriptorSocket::Open(DescriptorSocketPath(config_.socket), loop_, *poller_));
     Listener::Options options{.socket = config_.socket,
                               .token = config_.token,
                               .liveness_timeout = config_.liveness_timeout};
@@ -112,6 +114,7 @@ class Assembly final : public Server, public Handlers {
     self.set_id(absl::Uniform<uint64_t>(absl::BitGen()));
     self.set_host(HostName());
     self.set_never_helps(config_.never_help);
+    self.set_protocol(kPeerProtocol);
     self.set_nic_bits_per_second(config_.nic_bits_per_second);
     if (listener_->port() != 0) {
       Address address = config_.advertise.value_or(Address{.host = reachable_host});
@@ -149,7 +152,7 @@ class Assembly final : public Server, public Handlers {
   }
 
   Receiver<v1::Request> Session(SenderPtr<v1::Reply> sender) override {
-    return AcceptSession({loop_, *daemon_, *back_end_, budget_, *descriptors_,
+    return AcceptSession({loop_, *poller_, *daemon_, *back_end_, budget_, *descriptors_,
                           config_.liveness_timeout, config_.progress_timeout},
                          std::move(sender));
   }
@@ -185,6 +188,7 @@ class Assembly final : public Server, public Handlers {
   EventLoop loop_;
   const std::unique_ptr<Dialer> dialer_;
   Coordinator coordinator_;
+  std::unique_ptr<Poller> poller_;
   std::unique_ptr<DescriptorSocket> descriptors_;
   std::unique_ptr<Membership> membership_;
   std::unique_ptr<Daemon> daemon_;

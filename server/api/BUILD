@@ -10,6 +10,7 @@ cc_library(
     deps = [
         "//device:cuda",
         "//proto:convert",
+        "//proto:framed_socket",
         "//proto:gradkv_grpc",
         "//proto:peer_grpc",
         "//server:daemon",

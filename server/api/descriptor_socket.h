@@ -7,13 +7,13 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/io/event_loop.h"
 #include "server/io/file_descriptor.h"
+#include "server/io/poller.h"
 
 namespace gradkv {
 
@@ -24,7 +24,7 @@ class Lifeline {
   explicit Lifeline(FileDescriptor connection) : connection_(std::move(connection)) {}
 
   // Fails if the client is gone, or has let too many descriptors pile up.
-  absl::Status SendSegment(uint64_t id, const FileDescriptor& segment) const;
+  absl::Status Send(uint64_t id, const FileDescriptor& descriptor) const;
 
   // Until the client's end closes.
   void Keep(std::shared_ptr<const void> object) { kept_.push_back(std::move(object)); }
@@ -40,36 +40,34 @@ class Lifeline {
 // The plain Unix socket beside the gRPC one. Join in gradkv.proto describes its packets.
 class DescriptorSocket {
  public:
-  static absl::StatusOr<std::unique_ptr<DescriptorSocket>> Open(std::string path, EventLoop& loop);
+  // On the loop.
+  static absl::StatusOr<std::unique_ptr<DescriptorSocket>> Open(std::string path, EventLoop& loop,
+                                                                Poller& poller);
 
-  // Only after Stop, and once the loop has stopped.
+  // Only once the poller and the loop have stopped.
   ~DescriptorSocket();
 
   // On the loop. A ticket works once. `cut` runs when the client's end closes.
   absl::StatusOr<std::shared_ptr<Lifeline>> Claim(std::string_view ticket,
                                                   std::function<void()> cut);
 
-  void Stop();
-
  private:
-  DescriptorSocket(std::string path, FileDescriptor listener, EventLoop& loop);
+  DescriptorSocket(std::string path, FileDescriptor listener, EventLoop& loop, Poller& poller);
 
-  void Watch();
+  bool Listen();
   void Accept();
   void OnHangUp(int fd);
 
   const std::string path_;
   EventLoop& loop_;
+  Poller& poller_;
   const FileDescriptor listener_;
-  const FileDescriptor poller_;
-  const FileDescriptor stop_;
 
   struct Client {
     std::string ticket;
     std::shared_ptr<Lifeline> lifeline;
   };
   std::map<int, Client> clients_;  // By descriptor.
-  std::thread thread_;
 };
 
 }  // namespace gradkv

@@ -20,8 +20,6 @@ namespace {
 namespace peer = v1::peer;
 using grpc::CallbackServerContext;
 
-// Room for the largest chunk, and for the view of the largest job.
-constexpr int kMaxMessageBytes = 16 << 20;
 constexpr std::chrono::milliseconds kShutdownGrace(200);
 
 // Takes as long wherever the first difference is.

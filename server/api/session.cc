@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/api/delivery.h"
+#include "server/api/direct_stream.h"
 #include "server/api/event_gate.h"
 #include "server/api/on_loop.h"
 #include "server/api/replies.h"
@@ -46,6 +47,7 @@ class Session : public std::enable_shared_from_this<Session> {
   };
 
   absl::Status Join(const v1::Request& request);
+  void Welcome(uint64_t id, bool direct, v1::Reply reply);
   void ManageMemory(const v1::Request& request);
   absl::Status Export(const v1::Request& request);
 
@@ -58,7 +60,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void EndIfDone();
 
   const SessionServices services_;
-  const SenderPtr<v1::Reply> sender_;
+  SenderPtr<v1::Reply> sender_;
   SessionMemory memory_;
   // It asks only while a call waits, which keeps this session and its job.
   const std::shared_ptr<EventGate> gate_ =
@@ -124,15 +126,16 @@ absl::Status Session::Join(const v1::Request& request) {
   }
   if (!is_worker) {
     state_ = State::kReader;
-    Send(request.id(), {});
+    Welcome(request.id(), join.direct(), {});
     return absl::OkStatus();
   }
   state_ = State::kJoining;
   rank_ = Rank{worker.rank()};
   const absl::Duration patience = timeout == absl::ZeroDuration() ? kDefaultJoinTimeout : timeout;
-  auto joined = [self = shared_from_this(), id = request.id()](v1::Reply reply) {
+  auto joined = [self = shared_from_this(), id = request.id(),
+                 direct = join.direct()](v1::Reply reply) {
     self->state_ = reply.has_error() ? State::kEnding : State::kWorker;
-    self->Send(id, std::move(reply));
+    self->Welcome(id, direct, std::move(reply));
     self->EndIfDone();
   };
   seat_ = elastic ? services_.daemon.JoinElastic(job_name_,
@@ -143,6 +146,22 @@ absl::Status Session::Join(const v1::Request& request) {
                                                  joined)
                   : services_.daemon.Join(job_name_, worker, patience, joined);
   return absl::OkStatus();
+}
+
+// If the socket cannot be made, the calls stay on gRPC.
+void Session::Welcome(uint64_t id, bool direct, v1::Reply reply) {
+  if (!direct || !memory_.shared() || reply.has_error()) return Send(id, std::move(reply));
+  const std::shared_ptr<Session> self = shared_from_this();
+  const absl::StatusOr<SenderPtr<v1::Reply>> stream = OpenDirectStream(
+      services_.loop, services_.poller, memory_.lifeline(), services_.liveness_timeout, sender_,
+      {.on_message = [self](const v1::Request& request) { self->OnRequest(request); },
+       .on_end =
+           [self](const absl::Status& cause) {
+             self->OnGone(cause.message(), /*process_ended=*/false);
+           }});
+  reply.set_direct(stream.ok());
+  Send(id, std::move(reply));
+  if (stream.ok()) sender_ = *stream;
 }
 
 void Session::ManageMemory(const v1::Request& request) {

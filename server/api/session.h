@@ -10,6 +10,7 @@ namespace gradkv {
 // What a daemon's sessions share. It outlives them.
 struct SessionServices {
   EventLoop& loop;
+  Poller& poller;
   Daemon& daemon;
   LocalBackEnd& back_end;
   MemoryBudget& budget;

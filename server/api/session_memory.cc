@@ -35,7 +35,7 @@ absl::StatusOr<Segment> SessionMemory::NewSegment(size_t size) {
 }
 
 absl::StatusOr<v1::Segment> SessionMemory::HandOver(const Segment& segment) {
-  GRADKV_RETURN_IF_ERROR(lifeline_->SendSegment(++last_segment_, segment.descriptor));
+  GRADKV_RETURN_IF_ERROR(lifeline_->Send(++last_segment_, segment.descriptor));
   v1::Segment result;
   result.set_id(last_segment_);
   result.set_size(segment.memory.size());

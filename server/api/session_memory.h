@@ -33,6 +33,7 @@ class SessionMemory {
 
   void Share(std::shared_ptr<Lifeline> lifeline) { lifeline_ = std::move(lifeline); }
   bool shared() const { return lifeline_ != nullptr; }
+  const Lifeline& lifeline() const { return *lifeline_; }  // Only if shared.
 
   absl::StatusOr<v1::Segment> Allocate(size_t size);
   absl::Status Release(uint64_t segment);

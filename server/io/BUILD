@@ -13,11 +13,13 @@ cc_library(
     srcs = [
         "endpoints.cc",
         "event_loop.cc",
+        "poller.cc",
     ],
     hdrs = [
         "endpoints.h",
         "event_loop.h",
         "outbox.h",
+        "poller.h",
         "stream.h",
     ],
     deps = [

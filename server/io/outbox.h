@@ -16,9 +16,9 @@ bool Coalesce(Message& /*last*/, Message& /*next*/) {
   return false;
 }
 
-// Small chunks share a frame.
+// Chunks that have to wait share a frame, since gRPC costs more by the message than by the byte.
 inline bool Coalesce(v1::peer::Frame& last, v1::peer::Frame& next) {
-  if (last.messages_size() >= 64 || last.ByteSizeLong() + next.ByteSizeLong() > (256 << 10)) {
+  if (last.messages_size() >= 64 || last.ByteSizeLong() + next.ByteSizeLong() > (2 << 20)) {
     return false;
   }
   for (v1::peer::Message& message : *next.mutable_messages()) {

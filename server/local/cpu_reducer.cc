@@ -13,8 +13,8 @@
 namespace gradkv {
 namespace {
 
-// Up to here, the work takes less time than waking a thread for it.
-constexpr size_t kMaxInlineBytes = size_t{8} << 10;
+// Reading and writing this much takes less time than waking a thread for it.
+constexpr size_t kMaxInlineBytes = size_t{128} << 10;
 
 void Execute(const LocalPass& pass) {
   absl::InlinedVector<std::byte*, 16> outputs;
@@ -36,7 +36,7 @@ void Execute(const LocalPass& pass) {
 }  // namespace
 
 void CpuReducer::Run(LocalPass pass, Done done) {
-  const bool small = pass.bytes <= kMaxInlineBytes;
+  const bool small = pass.bytes * (pass.inputs.size() + pass.outputs.size() + 1) <= kMaxInlineBytes;
   auto task = [pass = std::move(pass), done = std::move(done)]() mutable {
     Execute(pass);
     pass.source.Clear();  // Whoever `done` wakes may want to reuse the memory behind it.

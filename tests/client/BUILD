@@ -2,12 +2,15 @@ cc_test(
     name = "client_test",
     size = "small",
     srcs = [
+        "framed_socket_test.cc",
         "settings_test.cc",
         "slot_allocator_test.cc",
     ],
     deps = [
         "//client:settings",
         "//client:slot_allocator",
+        "//proto:framed_socket",
+        "//proto:gradkv",
         "@deps//:gtest_main",
     ],
 )

@@ -105,6 +105,15 @@ TEST(Group, RefusesAKeyTooManyAndSaysWhenItHasTooFew) {
   EXPECT_THAT(push, Failed(StatusCode::kDeadlineExceeded, HasSubstr("only 1 of its 2 keys")));
 }
 
+TEST(Group, ADeletedKeyMakesRoomForOneOther) {
+  Simulation job({.ranks = {{0}}});
+  for (const char* name : {"a", "b"}) CreateKey(job, name, {0}, InGroup());
+  Await(job, Send(job, 0, Verb::kDelete, "b"));
+  EXPECT_THAT(Await(job, job.Submit(0, InitCall("c", 1, InGroup()), {0})), Succeeded());
+  EXPECT_THAT(Await(job, job.Submit(0, InitCall("d", 1, InGroup()), {0})),
+              Failed(StatusCode::kInvalidArgument, HasSubstr("already has its 2 keys")));
+}
+
 TEST(Compression, WorkersThatDisagreeEndTheJob) {
   Simulation job({.ranks = {{0}, {1}}});
   Call call = MakeCall(Verb::kAllReduce, "x", 1);
