@@ -94,10 +94,11 @@ void Job::Perform(Actions actions) {
       keep->Perform(keep->protocol_.OnTaskDone(id, status, SteadyNow()));
     });
   }
+  // First, since the answers give back buffers that queued partials still borrow.
+  if (over() || !failure().ok()) links_.Close(protocol_.ending_for_peers());
   for (Actions::Answer& answer : actions.answers) {
     std::move(answers_.extract(answer.call).mapped())(std::move(answer.reply));
   }
-  if (over() || !failure().ok()) links_.Close(protocol_.ending_for_peers());
   if (over() && !std::exchange(reported_over_, true)) {
     machinery_.loop.Run(changed_);
     for (EventLoop::Event& event : std::exchange(when_over_, {})) WhenOver(std::move(event));
