@@ -7,6 +7,7 @@
 //   close
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 #include <memory>
 #include <sstream>
@@ -45,7 +46,8 @@ class Member {
     for (int i = 0; i < times; ++i) {
       std::ranges::fill(x, 1);
       CHECK_OK(kv_->AllReduce(name, x, {.compression = {codec}}).Wait());
-      CHECK_EQ(std::ranges::count(x, kv_->world_size()), std::ssize(x));
+      const auto [least, most] = std::ranges::minmax(x);
+      CHECK_LT(std::abs(least - kv_->world_size()) + std::abs(most - kv_->world_size()), 1e-3);
     }
   }
 

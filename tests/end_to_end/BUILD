@@ -115,6 +115,7 @@ cc_test(
         "elastic_loss_test.cc",
         "elastic_run.h",
         "elastic_steps_test.cc",
+        "hub_test.cc",
     ],
     copts = QUICK,
     data = [":victim"],

@@ -25,6 +25,8 @@ cc_test(
         ":calls",
         "//proto:convert",
         "//server/batches",
+        "//server/cluster",
+        "//server/exchange",
         "//server/io",
         "//server/protocol",
         "@deps//:gtest_main",

@@ -69,7 +69,7 @@ class Program {
   }
 
   void MakeLayout() {
-    const int hosts = 1 + Below(4);
+    const int hosts = 1 + Below(Below(4) == 0 ? 7 : 4);  // More than four have a hub.
     std::vector<int> ranks(hosts + Below(5));
     std::iota(ranks.begin(), ranks.end(), 0);
     present_ = {ranks.begin(), ranks.end()};

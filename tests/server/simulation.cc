@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "server/protocol/hub.h"
 
 namespace gradkv {
 namespace {
@@ -18,6 +19,8 @@ View MakeView(const Simulation::Options& options) {
     peer::View::Host& host = *view.add_hosts();
     host.mutable_daemon()->set_id(options.seed * 100 + i);
     host.mutable_daemon()->set_host(absl::StrCat("h", i));
+    if (options.released_host != static_cast<int>(i))
+      host.mutable_daemon()->set_protocol(kPeerProtocol);
     host.set_share(options.shares.empty() ? 1 / static_cast<double>(options.ranks.size())
                                           : options.shares[i]);
     for (const int rank : options.ranks[i]) host.add_workers()->set_rank(rank);
@@ -97,7 +100,7 @@ void Simulation::KillWorker(int rank) {
 
 void Simulation::KillHost(int host) {
   hosts_[host]->dead = true;
-  for (int other = 0; other < std::ssize(hosts_); ++other) {
+  for (const int other : WatchersOf(host)) {
     events_.push_back({other, nullptr, [this, host](JobProtocol& job) {
                          return job.OnHostLost(Id(host), "killed", now_);
                        }});
@@ -118,6 +121,8 @@ void Simulation::Inject(int from, int to, peer::Message message) {
 void Simulation::Perform(int host, Actions actions) {
   for (Actions::Send& send : actions.sends) {
     hosts_[host]->bytes_sent += send.message.data().size();
+    ++messages_sent_;
+    pairs_linked_.emplace(host, send.to);
     Inject(host, static_cast<int>(Number(send.to)), std::move(send.message));
   }
   for (Actions::Task& task : actions.tasks) {
@@ -126,18 +131,31 @@ void Simulation::Perform(int host, Actions actions) {
                          return job.OnTaskDone(task.id, absl::OkStatus(), now_);
                        }});
   }
+  PassOnFailure(host);
   for (Actions::Answer& answer : actions.answers) Answer(std::move(answer));
+}
 
-  const absl::Status failure = protocol(host).failure();
+void Simulation::PassOnFailure(int host) {
+  const absl::Status failure = protocol(host).ending_for_peers();
   if (failure.ok() || std::exchange(hosts_[host]->failure_reported, true)) return;
-  // As on a real link, what a failed daemon had queued may never be sent.
+  // As on a real link, what a failed daemon had queued has either been written or is dropped.
   std::erase_if(events_, [this, host](const Event& event) {
-    return event.message && event.from == host && random_() % 2 == 0;
+    if (!event.message || event.from != host) return false;
+    event.message->set_data(absl::Cord(std::string(event.message->data())));
+    return random_() % 2 == 0;
   });
-  for (int other = 0; other < std::ssize(hosts_); ++other) {
+  for (const int other : WatchersOf(host)) {
     events_.push_back({other, nullptr,
                        [this, failure](JobProtocol& job) { return job.OnFailure(failure, now_); }});
   }
+}
+
+std::vector<int> Simulation::WatchersOf(int host) const {
+  std::vector<int> watchers;
+  for (int other = 0; other < std::ssize(hosts_); ++other) {
+    if (WatchedBy(protocol(other).view(), Id(other)).contains(Id(host))) watchers.push_back(other);
+  }
+  return watchers;
 }
 
 void Simulation::Answer(Actions::Answer answer) {

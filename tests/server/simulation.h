@@ -6,8 +6,11 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <random>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -28,6 +31,7 @@ class Simulation {
     uint64_t seed = 0;
     bool keep = false;
     std::string data_dir;
+    std::optional<int> released_host;  // It speaks protocol 0.
   };
 
   static constexpr absl::Duration kProgressTimeout = absl::Seconds(30);
@@ -55,6 +59,8 @@ class Simulation {
   const Store& store(int host) const { return hosts_[host]->store; }
   size_t reserved(int host) const { return hosts_[host]->budget.reserved(); }
   size_t bytes_sent(int host) const { return hosts_[host]->bytes_sent; }
+  size_t messages_sent() const { return messages_sent_; }
+  size_t pairs_linked() const { return pairs_linked_.size(); }  // In one direction.
 
  private:
   struct Host {
@@ -82,6 +88,8 @@ class Simulation {
 
   Ticket Send(int host, Call call, const std::vector<float>& values);
   void Perform(int host, Actions actions);
+  void PassOnFailure(int host);
+  std::vector<int> WatchersOf(int host) const;
   void Answer(Actions::Answer answer);
 
   std::vector<std::unique_ptr<Host>> hosts_;
@@ -91,6 +99,8 @@ class Simulation {
   std::vector<Event> events_;
   std::map<uint64_t, Lent> calls_;
   uint64_t last_call_ = 0;
+  size_t messages_sent_ = 0;
+  std::set<std::pair<int, HostId>> pairs_linked_;
 };
 
 }  // namespace gradkv

@@ -16,6 +16,7 @@ Audit::Audit(Cluster& cluster, const Model& model)
 void Audit::OnMessage(const Daemon& receiver, const peer::Message& message) {
   if (message.has_ready()) Count(kReadyCame);
   if (message.has_handover()) Count(kHandoverCame);
+  if (message.has_cutoff()) Count("a step had a hub");
   if (receiver.view() == nullptr) return;
   const uint64_t own = receiver.view()->proto().number();
   if (message.header().view() > own) Count("a message came before its view");

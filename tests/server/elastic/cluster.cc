@@ -12,7 +12,7 @@ namespace {
 constexpr uint64_t kMostEvents = 1'000'000;
 
 // A daemon's id ends in its host.
-std::string NameOf(uint64_t daemon) { return absl::StrCat("h", daemon % 10, "/", daemon / 10); }
+std::string NameOf(uint64_t daemon) { return absl::StrCat("h", daemon % 100, "/", daemon / 100); }
 
 std::string Describe(const google::protobuf::RepeatedPtrField<peer::Worker>& workers) {
   std::string text;
@@ -71,13 +71,13 @@ Cluster::~Cluster() {
 Daemon& Cluster::Start(int host) {
   Daemon*& daemon = hosts_[host];
   if (daemon != nullptr && daemon->alive()) return *daemon;
-  const uint64_t id = ((1 + agenda_.Below(99)) * 1000 + daemons_.size()) * 10 + host;
+  const uint64_t id = ((1 + agenda_.Below(99)) * 1000 + daemons_.size()) * 100 + host;
   daemon = &daemons_.emplace_back(*this, host, id);
   Trace(*daemon, "starts");
   return *daemon;
 }
 
-Daemon& Cluster::Find(uint64_t id) { return daemons_.at(id / 10 % 1000); }
+Daemon& Cluster::Find(uint64_t id) { return daemons_.at(id / 100 % 1000); }
 
 Session& Cluster::Connect(int host) { return sessions_.emplace_back(agenda_, at(host)); }
 

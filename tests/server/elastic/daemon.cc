@@ -1,7 +1,10 @@
 #include "tests/server/elastic/daemon.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "server/protocol/elastic/succession.h"
+#include "server/protocol/hub.h"
 #include "tests/server/calls.h"
 #include "tests/server/elastic/cluster.h"
 
@@ -13,6 +16,7 @@ constexpr absl::Duration kTick = absl::Milliseconds(100);
 v1::DaemonInfo InfoOf(int host, uint64_t id) {
   v1::DaemonInfo info;
   info.set_id(id);
+  info.set_protocol(kPeerProtocol);
   info.set_host(absl::StrCat("h", host));
   info.set_address(absl::StrCat("h", host, ":7070"));
   return info;
@@ -101,7 +105,10 @@ void Daemon::Handle(absl::FunctionRef<Actions(ElasticJob&, absl::Time)> event) {
   for (const std::string& note : job_->TakeNotes()) cluster_.Trace(*this, note);
   OpenLinks();
   Perform(std::move(actions));
-  wants_to_write_ |= job_->TakeNews();
+  if (job_->TakeNews()) {
+    for (const HostId place : job_->HostsInDoubt()) LinkTo(place).Watch();
+    wants_to_write_ = true;
+  }
   WriteRecord();
   if (job_->needs_ticks()) TickSoon();
   if (job_->drained()) process_.Soon([this] { RetireIfIdle(); });
@@ -118,29 +125,35 @@ void Daemon::OpenLinks() {
     });
   }
   if (view() == nullptr) return;
+  for (const HostId place : WatchedBy(*view(), job_->self())) LinkTo(place).Watch();
+}
 
-  const auto proto = std::make_shared<const peer::View>(view()->proto());
-  const HostId self = job_->self();
-  for (const HostId place : view()->hosts()) {
-    if (place == self) continue;
-    Daemon* other = &cluster_.Find(view()->host(place).daemon().id());
-    const auto lost = [this, proto, place] {
-      Handle([&](ElasticJob& job, absl::Time now) {
-        return job.OnHostLost(*proto, place, "the link broke", now);
-      });
-    };
-    const auto link = std::make_shared<Link>(
-        agenda_,
-        Link::Ends{process_, other->process_,
-                   [this, other] { return cluster_.IsCut(host_, other->host_); },
-                   [this, other](const peer::Message& message) {
-                     return cluster_.IsHeld(host_, other->host_, message);
-                   },
-                   [other, self](peer::Message sent) { other->OnMessage(self, std::move(sent)); },
-                   lost});
-    links_[place] = {other, link};
-    link->Review();
-  }
+Link& Daemon::LinkTo(HostId place) {
+  if (const auto found = links_.find(place); found != links_.end()) return *found->second.second;
+  Daemon* other = &cluster_.Find(view()->host(place).daemon().id());
+  const auto lost = [this, proto = std::make_shared<const peer::View>(view()->proto()), place] {
+    Handle([&](ElasticJob& job, absl::Time now) {
+      return job.OnHostLost(*proto, place, "the link broke", now);
+    });
+  };
+  const auto link = std::make_shared<Link>(
+      agenda_, Link::Ends{process_, other->process_,
+                          [this, other] { return cluster_.IsCut(host_, other->host_); },
+                          [this, other](const peer::Message& message) {
+                            return cluster_.IsHeld(host_, other->host_, message);
+                          },
+                          [other, self = job_->self()](peer::Message sent) {
+                            other->OnMessage(self, std::move(sent));
+                          },
+                          lost});
+  links_[place] = {other, link};
+  link->Review();
+  return *link;
+}
+
+size_t Daemon::watched_links() const {
+  return std::ranges::count_if(links_,
+                               [](const auto& entry) { return entry.second.second->watched(); });
 }
 
 void Daemon::TurnAwayLinks() {
@@ -162,7 +175,8 @@ void Daemon::Perform(Actions actions) {
   for (Actions::Send& send : actions.sends) {
     const peer::Header& header = send.message.header();
     if (std::pair(header.incarnation(), header.view()) != linked_) continue;
-    links_.at(send.to).second->Send(std::move(send.message));
+    if (!send.message.has_partial() && !send.message.has_total()) ++messages_sent_;
+    LinkTo(send.to).Send(std::move(send.message));
   }
   for (Actions::Task& task : actions.tasks) {
     const uint64_t id = task.id;

@@ -40,6 +40,9 @@ class Daemon {
   size_t reserved() const { return budget_.reserved(); }
   size_t open_calls() const { return answers_.size(); }
   size_t open_tasks() const { return tasks_.size(); }
+  size_t messages_sent() const { return messages_sent_; }  // But for partials and totals.
+  size_t links() const { return links_.size(); }
+  size_t watched_links() const;
 
   // For Session. These run in the process.
   uint64_t OpenSession() { return ++last_session_; }
@@ -57,6 +60,7 @@ class Daemon {
   void Handle(absl::FunctionRef<Actions(ElasticJob&, absl::Time)> event);
   void StartJob();
   void OpenLinks();
+  Link& LinkTo(HostId place);
   void TurnAwayLinks();
   void OnMessage(HostId from, peer::Message message);
   void Perform(Actions actions);
@@ -83,6 +87,7 @@ class Daemon {
   std::pair<uint64_t, uint64_t> linked_;  // The incarnation and view of the links.
   std::map<HostId, std::pair<const Daemon*, std::shared_ptr<Link>>> links_;
   std::vector<std::pair<HostId, peer::Message>> echoes_;  // To come again in a later view.
+  size_t messages_sent_ = 0;
 
   uint64_t last_session_ = 0;
   std::set<uint64_t> sessions_;  // That have joined, and not ended.

@@ -11,8 +11,6 @@
 namespace gradkv::sim {
 namespace {
 
-constexpr int kHosts = 5;
-
 // Well below the progress timeout, which would otherwise hide a hang.
 constexpr absl::Duration kLongestStandstill = absl::Seconds(10);
 
@@ -38,6 +36,7 @@ Model::Options AnyModel(Agenda& chance) {
 
 Schedule::Schedule(uint64_t seed, const std::string& data_dir, bool trace)
     : data_dir_(data_dir),
+      crowded_(seed % 8 == 3),
       cluster_({.seed = seed,
                 .chunk_bytes = seed % 8 == 0 ? size_t{16} : size_t{128},
                 .data_dir = data_dir,
@@ -56,10 +55,12 @@ std::string Schedule::Run() {
     std::filesystem::create_directories(data_dir_);
   }
   agenda_.set_rough(agenda_.OneIn(2));
-  for (int host = agenda_.Below(kHosts); host >= 0; --host) {
+  for (int host = crowded_ ? hosts_ - 1 - agenda_.Below(3) : agenda_.Below(hosts_); host >= 0;
+       --host) {
     cluster_.Start(host);
     constexpr std::array kWorkers = {0, 1, 1, 1, 1, 2, 2, 3};
-    for (int i = kWorkers[agenda_.Below(kWorkers.size())]; i > 0; --i) AddWorker(host);
+    for (int i = crowded_ ? 1 : kWorkers[agenda_.Below(kWorkers.size())]; i > 0; --i)
+      AddWorker(host);
   }
   while (std::ssize(trainers_) < model.elastic.min_workers()) AddWorker(0);
 
@@ -92,7 +93,7 @@ void Schedule::AwaitMoment() {
 void Schedule::Strike() {
   Trainer* worker = AnyWorker();
   const uint64_t choice = agenda_.Below(100);
-  if (worker == nullptr || choice < 14) return AddWorker(agenda_.Below(kHosts));
+  if (worker == nullptr || choice < 14) return AddWorker(agenda_.Below(hosts_));
   if (choice < 24) return KillWorker();
   if (choice < 29) return worker->BreakStream();
   if (choice < 34) return worker->AbandonNextStep();
@@ -150,11 +151,11 @@ void Schedule::FreezeDaemon() {
 void Schedule::Partition() {
   const bool one_host = agenda_.OneIn(2);
   const uint64_t side =
-      (uint64_t{1} << AnyDaemon()->host()) | (one_host ? 0 : agenda_.Below(1 << kHosts));
+      (uint64_t{1} << AnyDaemon()->host()) | (one_host ? 0 : agenda_.Below(1 << hosts_));
   const auto inside = [side](int host) { return (side >> host & 1) != 0; };
   const bool symmetric = !agenda_.OneIn(3);
   const std::array loses_record = {agenda_.OneIn(3), agenda_.OneIn(3)};
-  audit_.inquest().Allow(one_host && !loses_record[false] ? 1 : kHosts);
+  audit_.inquest().Allow(one_host && !loses_record[false] ? 1 : hosts_);
   std::vector<RecordStore::Client*> cut_off;
   for (Daemon& daemon : cluster_.daemons()) {
     if (daemon.alive() && loses_record[inside(daemon.host())]) cut_off.push_back(&daemon.record());
@@ -162,8 +163,8 @@ void Schedule::Partition() {
   const auto set = [this, inside, symmetric, cut_off](bool cut) {
     ImplicateAll();
     for (RecordStore::Client* client : cut_off) client->SetCutOff(cut);
-    for (int from = 0; from < kHosts; ++from) {
-      for (int to = 0; to < kHosts; ++to) {
+    for (int from = 0; from < hosts_; ++from) {
+      for (int to = 0; to < hosts_; ++to) {
         if (inside(from) != inside(to) && (symmetric || inside(from)))
           cluster_.SetCut(from, to, cut);
       }
@@ -219,7 +220,7 @@ void Schedule::FinishTraining() {
     if (std::exchange(commits, times(kPartCommitted)) != times(kPartCommitted)) {
       last_progress = agenda_.now();
     } else if (too_few && !finished()) {
-      AddWorker(agenda_.Below(kHosts));
+      AddWorker(agenda_.Below(hosts_));
     }
     if (agenda_.now() - last_progress > (too_few ? 10 * kProgressTimeout : kLongestStandstill)) {
       cluster_.Flag("the job does not finish");

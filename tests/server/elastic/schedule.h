@@ -50,6 +50,8 @@ class Schedule {
   int times(const std::string& what) const;
 
   const std::string data_dir_;
+  const bool crowded_;  // Most of its views have a hub.
+  const int hosts_ = crowded_ ? 8 : 5;
   Cluster cluster_;
   Agenda& agenda_ = cluster_.agenda();
   const Model model_;

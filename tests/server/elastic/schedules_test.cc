@@ -92,7 +92,8 @@ TEST_F(Schedules, KeepEveryPromise) {
         "a swap was applied after it was given up", "a step was abandoned",
         "a stalled worker was dismissed", "a worker had to redo a step",
         "a worker got the state of another", "an asynchronous push was sent again",
-        "backups were compared at rest", "a run lost its data", "a checkpoint was restored"}) {
+        "backups were compared at rest", "a run lost its data", "a checkpoint was restored",
+        "a step had a hub"}) {
     EXPECT_GT(reached[what], 0) << "in no schedule " << what;
   }
 }
