@@ -13,6 +13,7 @@ cc_library(
     srcs = [
         "endpoints.cc",
         "event_loop.cc",
+        "outbox.cc",
         "poller.cc",
     ],
     hdrs = [

@@ -24,7 +24,8 @@ class GrpcStream : public Reactor, public Sender<Out> {
  public:
   void Send(Out message) final {
     if (closing_ || ended_) return;
-    writing() ? outbox_.Add(std::move(message)) : Write(std::move(message));
+    outbox_.Add(std::move(message));
+    if (!writing()) WriteNext();
   }
 
   void Close(const absl::Status& status) override {
@@ -47,7 +48,7 @@ class GrpcStream : public Reactor, public Sender<Out> {
       outgoing_.reset();
       if (!ok || ended_) outbox_.clear();
       if (!outbox_.empty()) {
-        Write(outbox_.Take());
+        WriteNext();
       } else if (closing_ && !ended_) {
         EndWrites(*closing_);
       }
@@ -92,8 +93,8 @@ class GrpcStream : public Reactor, public Sender<Out> {
   bool ended_ = false;  // No operation may be started.
 
  private:
-  void Write(Out message) {
-    outgoing_ = std::move(message);
+  void WriteNext() {
+    outgoing_ = outbox_.Take(SteadyNow());
     OnWriteBegun();
     this->StartWrite(&*outgoing_);
   }

@@ -1,70 +1,58 @@
 #ifndef GRADKV_SERVER_IO_OUTBOX_H_
 #define GRADKV_SERVER_IO_OUTBOX_H_
 
+// The messages that wait for their stream.
+
 #include <deque>
 #include <functional>
 #include <map>
+#include <type_traits>
 #include <utility>
 
+#include "absl/time/time.h"
 #include "gradkv/v1/peer.pb.h"
 
 namespace gradkv {
 
-// Whether `next` could be folded into `last`, which is still waiting to be written.
-template <typename Message>
-bool Coalesce(Message& /*last*/, Message& /*next*/) {
-  return false;
-}
-
-// Chunks that have to wait share a frame, since gRPC costs more by the message than by the byte.
-inline bool Coalesce(v1::peer::Frame& last, v1::peer::Frame& next) {
-  if (last.messages_size() >= 64 || last.ByteSizeLong() + next.ByteSizeLong() > (2 << 20)) {
-    return false;
-  }
-  for (v1::peer::Message& message : *next.mutable_messages()) {
-    *last.add_messages() = std::move(message);
-  }
-  return true;
-}
-
-// Only the newest state matters.
-inline bool Coalesce(v1::peer::ClusterState& last, v1::peer::ClusterState& next) {
-  last = std::move(next);
-  return true;
-}
-
-template <typename Message>
-int PriorityOf(const Message& /*message*/) {
-  return 0;
-}
-
-inline int PriorityOf(const v1::peer::Frame& frame) {
-  return frame.messages().empty() ? 0 : frame.messages(0).priority();
-}
-
-// The messages that wait for their stream: by priority, and then in order.
 template <typename Message>
 class Outbox {
  public:
   void Add(Message message) {
-    std::deque<Message>& queue = queues_[PriorityOf(message)];
-    if (queue.empty() || !Coalesce(queue.back(), message)) queue.push_back(std::move(message));
+    // Only the newest state matters.
+    if constexpr (std::is_same_v<Message, v1::peer::ClusterState>) queue_.clear();
+    queue_.push_back(std::move(message));
   }
 
   // Needs a message.
-  Message Take() {
-    std::deque<Message>& queue = queues_.begin()->second;
-    Message message = std::move(queue.front());
-    queue.pop_front();
-    if (queue.empty()) queues_.erase(queues_.begin());
+  Message Take(absl::Time /*now*/) {
+    Message message = std::move(queue_.front());
+    queue_.pop_front();
     return message;
   }
+
+  bool empty() const { return queue_.empty(); }
+  void clear() { queue_.clear(); }
+
+ private:
+  std::deque<Message> queue_;
+};
+
+// Frames go by priority, and then in order. Those that have had to wait are joined, since gRPC
+// costs more by the message than by the byte. But no chunk in a frame can be used before the last
+// has come, so a frame holds no more than the stream has lately carried in a few milliseconds.
+template <>
+class Outbox<v1::peer::Frame> {
+ public:
+  void Add(v1::peer::Frame frame);
+  v1::peer::Frame Take(absl::Time now);
 
   bool empty() const { return queues_.empty(); }
   void clear() { queues_.clear(); }
 
  private:
-  std::map<int, std::deque<Message>, std::greater<>> queues_;
+  std::map<int, std::deque<v1::peer::Frame>, std::greater<>> queues_;
+  double recent_bytes_ = 0;  // Each counts for less as it ages.
+  absl::Time last_taken_;
 };
 
 }  // namespace gradkv

@@ -20,11 +20,31 @@ TEST(Outbox, GivesHigherPrioritiesFirstAndFoldsOnlyEqualOnes) {
   }
   std::vector<std::string> frames;
   while (!outbox.empty()) {
-    const v1::peer::Frame frame = outbox.Take();
+    const v1::peer::Frame frame = outbox.Take(absl::UnixEpoch());
     std::string& names = frames.emplace_back();
     for (const v1::peer::Message& message : frame.messages()) names += message.header().name();
   }
   EXPECT_THAT(frames, ::testing::ElementsAre("c", "ad", "b"));
+}
+
+// The chunks of 64 KiB in a frame, once a stream that always has a backlog has settled.
+int ChunksPerFrame(double bytes_per_second) {
+  v1::peer::Frame chunk;
+  chunk.add_messages()->set_data(std::string(64 << 10, 'x'));
+  Outbox<v1::peer::Frame> outbox;
+  absl::Time now = absl::UnixEpoch();
+  int chunks = 100;
+  for (int turn = 0; turn < 200; ++turn) {
+    for (int i = 0; i < chunks; ++i) outbox.Add(chunk);
+    chunks = outbox.Take(now).messages_size();
+    now += absl::Seconds(chunks * (64 << 10) / bytes_per_second);
+  }
+  return chunks;
+}
+
+TEST(Outbox, JoinsLargeChunksOnlyOnAFastStream) {
+  EXPECT_EQ(ChunksPerFrame(2e7), 1);
+  EXPECT_EQ(ChunksPerFrame(2e9), 31);
 }
 
 }  // namespace
