@@ -11,6 +11,7 @@ namespace {
 // where a message's own cost begins to show.
 constexpr size_t kFinestCut = size_t{32} << 10;
 constexpr size_t kChunksPerOwner = 4;
+constexpr size_t kEnoughToOverlap = 16;
 
 size_t DivideUp(size_t a, size_t b) { return (a + b - 1) / b; }
 
@@ -63,11 +64,13 @@ std::vector<double> OwnerShares(std::span<const double> worker_hosts,
 }
 
 ChunkLayout::ChunkLayout(std::span<const double> shares, std::string_view name, size_t bytes,
-                         size_t chunk_bytes)
+                         Cut cut)
     : bytes_(bytes) {
   const size_t owners = std::ranges::count_if(shares, [](double share) { return share > 0; });
-  size_t count = std::max({size_t{1}, DivideUp(bytes, chunk_bytes),
-                           std::min(bytes / kFinestCut, kChunksPerOwner * owners)});
+  size_t wanted = kChunksPerOwner * owners;
+  if (cut.sparing) wanted = std::min(wanted, std::max(owners, kEnoughToOverlap));
+  size_t count =
+      std::max({size_t{1}, DivideUp(bytes, cut.most_bytes), std::min(bytes / kFinestCut, wanted)});
   if (count > owners) count = DivideUp(count, owners) * owners;  // Equal shares, equal bytes.
   stride_ = std::max<size_t>(8, DivideUp(DivideUp(bytes, count), 8) * 8);
   count = std::max<size_t>(1, DivideUp(bytes, stride_));

@@ -23,10 +23,17 @@ std::vector<double> OwnerShares(std::span<const double> worker_hosts,
 // A tensor cut into equal chunks, whose owners interleave in proportion to their shares.
 class ChunkLayout {
  public:
-  // `chunk_bytes` is a multiple of 8. Even an empty tensor has one chunk, and chunk 0's owner
-  // depends on the shares and the name alone.
-  ChunkLayout(std::span<const double> shares, std::string_view name, size_t bytes,
-              size_t chunk_bytes);
+  // All hosts must cut alike, and a compressed tensor's result depends on its cut.
+  struct Cut {
+    size_t most_bytes;  // A multiple of 8.
+
+    // Among many owners, one chunk each is enough, where there would otherwise be four.
+    bool sparing = false;
+  };
+
+  // Even an empty tensor has one chunk, and chunk 0's owner depends on the shares and the name
+  // alone.
+  ChunkLayout(std::span<const double> shares, std::string_view name, size_t bytes, Cut cut);
 
   static ChunkLayout Whole(size_t bytes) { return ChunkLayout(bytes); }  // One chunk, of host 0.
 

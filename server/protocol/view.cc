@@ -77,7 +77,7 @@ absl::StatusOr<View> View::Parse(peer::View proto) {
     return malformed("its shares");
   }
   view.has_hub_ = HasHub(proto);
-  view.plain_chunk_bytes_ = PlainChunkBytes(proto);
+  view.plain_cut_ = {PlainChunkBytes(proto), Speaks(proto, 1)};
   view.proto_ = std::move(proto);
   return view;
 }

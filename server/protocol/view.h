@@ -48,15 +48,15 @@ class View {
   int PlaceOnHost(Rank rank) const;  // Its index in RanksOn.
 
   ChunkLayout Layout(std::string_view name, size_t bytes) const {
-    return {shares_, name, bytes, proto_.chunk_bytes()};
+    return {shares_, name, bytes, {proto_.chunk_bytes()}};
   }
 
   // For a tensor that travels uncompressed, so that its result does not depend on the cut. Links
   // idle while the first chunk goes out and the last comes back, so slow ones get smaller chunks.
   ChunkLayout PlainLayout(std::string_view name, size_t bytes) const {
-    return {shares_, name, bytes, plain_chunk_bytes_};
+    return {shares_, name, bytes, plain_cut_};
   }
-  size_t plain_chunk_bytes() const { return plain_chunk_bytes_; }
+  size_t plain_chunk_bytes() const { return plain_cut_.most_bytes; }
 
   size_t owner_count() const;
 
@@ -70,7 +70,7 @@ class View {
   std::vector<HostId> hosts_;
   size_t worker_host_count_ = 0;
   bool has_hub_ = false;
-  size_t plain_chunk_bytes_ = 0;
+  ChunkLayout::Cut plain_cut_{};
   std::vector<HostId> host_of_;
   std::vector<std::vector<Rank>> ranks_on_;
   std::vector<double> shares_;

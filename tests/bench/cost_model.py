@@ -22,7 +22,7 @@ def connections_at_most(n):
 
 
 def chunks(n, size):
-    count = max(math.ceil(size / CHUNK), min(size // FINEST_CUT, 4 * n))
+    count = max(math.ceil(size / CHUNK), min(size // FINEST_CUT, 4 * n, max(n, 16)))
     return count if count <= n else math.ceil(count / n) * n
 
 

@@ -60,15 +60,15 @@ TEST(OwnerShares, NoShiftBetweenOwnersIsFaster) {
 TEST(ChunkLayout, CoversTheTensorInProportionToTheShares) {
   const Numbers shares = {0.5, 0, 0.3, 0.2};
   constexpr size_t kChunk = 256 << 10;
-  const HostId lead = ChunkLayout(shares, "w", 0, kChunk).owner(0);
+  const HostId lead = ChunkLayout(shares, "w", 0, {kChunk}).owner(0);
   for (const size_t bytes : {0UL, 2UL, 70'000UL, kChunk + 4, 16UL << 20, (5UL << 30) + 6}) {
-    const ChunkLayout layout(shares, "w", bytes, kChunk);
+    const ChunkLayout layout(shares, "w", bytes, {kChunk});
     EXPECT_EQ(layout.owner(0), lead);
     size_t covered = 0;
     for (size_t chunk = 0; chunk < layout.count(); ++chunk) {
       ASSERT_EQ(layout.offset(chunk), covered);
       ASSERT_EQ(covered % 8, 0);
-      ASSERT_LE(layout.size(chunk), kChunk);
+      ASSERT_LE(layout.size(chunk), {kChunk});
       covered += layout.size(chunk);
     }
     EXPECT_EQ(covered, bytes);
@@ -79,11 +79,22 @@ TEST(ChunkLayout, CoversTheTensorInProportionToTheShares) {
   }
 }
 
+TEST(ChunkLayout, ASparingCutGivesManyOwnersOneChunkEach) {
+  const auto count = [](size_t owners, bool sparing) {
+    const std::vector<double> shares(owners, 1 / static_cast<double>(owners));
+    return ChunkLayout(shares, "w", 4 << 20, {2 << 20, sparing}).count();
+  };
+  EXPECT_EQ(count(2, true), 8);
+  EXPECT_EQ(count(8, true), 16);
+  EXPECT_EQ(count(32, true), 32);
+  EXPECT_EQ(count(32, false), 128);
+}
+
 TEST(ChunkLayout, SmallKeysSpreadByShare) {
   const Numbers shares = {0.75, 0, 0.25};
   std::map<HostId, int> leads;
   for (int key = 0; key < 4000; ++key)
-    ++leads[ChunkLayout(shares, absl::StrCat(key), 8, 64).owner(0)];
+    ++leads[ChunkLayout(shares, absl::StrCat(key), 8, {64}).owner(0)];
   EXPECT_NEAR(leads[HostId{0}], 3000, 150);
   EXPECT_EQ(leads[HostId{1}], 0);
 }
