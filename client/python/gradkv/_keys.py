@@ -66,6 +66,9 @@ class Keys:
         self, key: KeyOrList, x: Tensor, out: Tensor, options: pb.Push, timeout: float | None
     ) -> Call[Tensor]:
         names = Names("push_pull", key)
+        if out is x:
+            xs = names.operands(x, output)
+            return self._contribute(names, xs, xs, options, timeout)
         xs = names.operands(x)
         outs = [blank(x.spec, x.kind) for x in xs] if out is None else names.operands(out, output)
         for name, source, target in zip(names.all, xs, outs, strict=True):

@@ -54,7 +54,7 @@ class Tables:
         row = Spec(element, (whole_number("width", width, 1),))
         request = pb.Request(
             timeout_seconds=seconds_of(timeout),
-            tensor=row.to_wire(),
+            tensor=row.wire,
             init_table=pb.InitTable(key=name, rule=rule, init=init),
         )
 
@@ -97,7 +97,7 @@ class Tables:
         name = name_of("a key", key)
         what = describe("pull_rows", name)
         given, kind = _ids(what, ids), kind_of(what, ids) if is_torch(ids) else None
-        request = pb.Request(tensor=given.spec.to_wire(), pull_rows={"key": name})
+        request = pb.Request(tensor=given.spec.wire, pull_rows={"key": name})
 
         def read(answer: Answer, lane: Lane) -> Tensor:
             return new_tensors(answer, kind or lane.kind)[0]
@@ -133,7 +133,7 @@ class Tables:
         async def check(rounds: Sequence[Round]) -> None:
             await self._catalog.check(rounds)
             if transfer is None and (row := rounds[0].lane.spec):
-                request.tensor.CopyFrom(Spec(row.dtype, (0, *row.shape)).to_wire())
+                request.tensor.CopyFrom(Spec(row.dtype, (0, *row.shape)).wire)
 
         async def work(call: Call[None]) -> None:
             lanes = self._catalog.lanes

@@ -49,10 +49,12 @@ class Spec:
     def from_wire(spec: pb.TensorSpec) -> "Spec":
         return Spec(_DTYPES[spec.dtype], tuple(spec.shape))
 
-    def to_wire(self) -> pb.TensorSpec:
+    @functools.cached_property
+    def wire(self) -> pb.TensorSpec:
+        """Shared, so only for copying."""
         return pb.TensorSpec(dtype=_CODES[self.dtype], shape=self.shape)
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
@@ -72,9 +74,12 @@ class Spec:
         return f"{dtype_name(_CODES[self.dtype])}{list(self.shape)}"
 
 
+_shared_spec = functools.lru_cache(1024)(Spec)  # Training uses the same few at every step.
+
+
 def spec_of(what: str, x: Tensor) -> Spec:
     """Of an array or a torch tensor."""
-    return Spec(_supported(what, x.dtype), tuple(x.shape))
+    return _shared_spec(_supported(what, x.dtype), tuple(x.shape))
 
 
 def is_torch(x: object) -> bool:

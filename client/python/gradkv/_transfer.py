@@ -28,12 +28,10 @@ class Transfer:
     @property
     def stream(self) -> Stream | None:
         """The caller's, if the transfer has bytes and all of them are on one GPU."""
-        streams = {side.stream for side in (self._source, self._target) if side}
-        return streams.pop() if len(streams) == 1 and self.nbytes else None
-
-    @property
-    def on_gpu(self) -> bool:
-        return isinstance(self.memory, GpuMemory)
+        side = self._source or self._target
+        if not (side and side.stream and self.nbytes):
+            return None
+        return side.stream if (self._target or side).stream == side.stream else None
 
     @property
     def slot_to_keep(self) -> Slot | None:
@@ -41,9 +39,13 @@ class Transfer:
 
     def route(self, memory: Memory) -> None:
         self.memory, self.slot = memory, None
+        self.on_gpu = isinstance(memory, GpuMemory)
         alignment = self.spec.dtype.itemsize
         self._input = memory.find(self._source, alignment) if self._source else None
-        self._output = memory.find(self._target, alignment) if self._target else None
+        if self._target is self._source:
+            self._output = self._input
+        else:
+            self._output = memory.find(self._target, alignment) if self._target else None
         copies = (self._source and not self._input) or (self._target and not self._output)
         self.wants_slot = bool(copies) and memory.needs_slot(self.nbytes)
 
@@ -53,7 +55,7 @@ class Transfer:
 
     def load(self, request: pb.Request) -> bytes:
         """Completes the request, and returns the data that goes with it."""
-        request.tensor.CopyFrom(self.spec.to_wire())
+        request.tensor.CopyFrom(self.spec.wire)
         request.after_event = self.after_event
         if not self.on_gpu:  # There, it came before the event.
             self.fill()
