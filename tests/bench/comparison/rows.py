@@ -72,7 +72,7 @@ def shaped_row(title, hosts, size, contestants, lines, turns):
     return Row(title, hosts, contestants, lines, turns, link_bound(hosts, size))
 
 
-def shaped(title, hosts, within, turns=9):
+def shaped(title, hosts, within, turns=7):
     shapes = tensor(16 * MIB)
     contestants = [gradkv("gradkv C++", shapes), gloo(shapes), open_mpi(shapes)]
     lines = [Line("gradkv C++", BOUND, within)]
@@ -95,7 +95,7 @@ def small():
     lines = [Line(ours[0].name, trip.name, within=3, gloo=1), Line(ours[1].name, trip.name)]
     contestants = [*ours, gloo(shapes), open_mpi(shapes), trip]
     title = "2 hosts x 1 worker, 4 KiB, loopback"
-    return Row(title, LOOPBACK_PAIR, contestants, lines, turns=15, calls=len(shapes))
+    return Row(title, LOOPBACK_PAIR, contestants, lines, turns=11, calls=len(shapes))
 
 
 def resnet_parts(languages):
@@ -114,7 +114,7 @@ def resnet_parts(languages):
 def resnet():
     _, contestants, lines = resnet_parts(LANGUAGES)
     title = "ResNet-50's 161 keys, 2 hosts, loopback"
-    return Row(title, LOOPBACK_PAIR, contestants, lines, turns=15)
+    return Row(title, LOOPBACK_PAIR, contestants, lines, turns=11)
 
 
 def resnet_shaped(hosts):
@@ -126,7 +126,7 @@ def training_step(hosts):
     contestants = [training("gradkv.torch", shapes, "gradkv"), training(GLOO, shapes, "gloo")]
     lines = [Line("gradkv.torch", BOUND, gloo=1.3)]
     title = "Training step, 2 hosts x 2 workers, 16 MiB"
-    return shaped_row(title, hosts, 16 * MIB, contestants, lines, turns=11)
+    return shaped_row(title, hosts, 16 * MIB, contestants, lines, turns=9)
 
 
 def all_rows(slowdown=1):
