@@ -30,8 +30,9 @@ def round_messages(n, size):
     return 2 * (n - 1) * chunks(n, size)
 
 
-def round_bytes(n, size):
-    return 2 * (n - 1) * size
+def swaps(n):
+    """For each daemon to write to a record once. It loses until its pauses have grown to n."""
+    return n * math.log2(n)
 
 
 def step_messages(n, size):

@@ -16,18 +16,14 @@ from tests.bench.usage import cpu_seconds
 SIZES = [4, 8, 16, 32]
 FITTED = [8, 16]  # They have a hub, like the larger.
 SMALL, MIDDLE, LARGE = 4 << 10, 256 << 10, 2 << 20
-TURNS = 5
-ROUNDS = 20
-IDLE = 5  # Seconds: two periods of the pings.
+TURNS = 3
+ROUNDS = 15
+IDLE = 2.5  # Seconds: one period of the pings.
 SLOW_MBIT = 20
 
 small_round = partial(model.round_messages, size=SMALL)
+large_round = partial(model.round_messages, size=LARGE)
 small_step = partial(model.step_messages, size=SMALL)
-
-
-def linear(n):
-    return n
-
 
 # Each with its formula, and whether that needs a factor.
 ROWS = {
@@ -40,13 +36,13 @@ ROWS = {
     "4 KiB round, daemons' CPU ms": (small_round, True),
     "4 KiB step, packets": (small_step, True),
     "4 KiB step, ms": (small_step, True),
-    "2 MiB round, ms": (partial(model.round_bytes, size=LARGE), True),
-    "2 MiB as one_bit, ms": (partial(model.round_bytes, size=LARGE), True),
-    "form a job, packets": (linear, True),
-    "form a job, ms": (linear, True),
-    "end a job, packets": (linear, True),
-    "kill to next commit, packets": (linear, True),
-    "kill to next commit, ms": (linear, True),
+    "2 MiB round, ms": (large_round, True),
+    "2 MiB as one_bit, ms": (large_round, True),
+    "form a job, packets": (model.swaps, True),
+    "form a job, ms": (model.swaps, True),
+    "end a job, packets": (model.swaps, True),
+    "kill to next commit, packets": (model.swaps, True),
+    "kill to next commit, ms": (model.swaps, True),
 }
 
 
@@ -175,7 +171,7 @@ def report_loopback():
 
 
 def report_shaped():
-    print(f"\nhosts: on links of {SLOW_MBIT} Mbit/s; in brackets the model, with nothing fitted")
+    print(f"\nhosts: on links of {SLOW_MBIT} Mbit/s; in brackets the model's bound, not fitted")
     cells = defaultdict(list)
     for n in SIZES:
         with shaped_lab([Host(1, SLOW_MBIT)] * n) as lab, contextlib.ExitStack() as stack:
@@ -185,7 +181,7 @@ def report_shaped():
             workers.connect("fixed")
             for label, size in ("256 KiB round, ms", MIDDLE), ("2 MiB round, ms", LARGE):
                 workers.do("reduce", size, 1, "none")
-                times = (2 << 20) // size + 1  # Together they outlast the links' bursts.
+                times = (1 << 20) // size + 1  # Together they outlast the links' bursts.
                 predicted = 1e3 * model.link_seconds(n, size, 1e6 * SLOW_MBIT)
                 took = workers.do("reduce", size, times, "none") / times
                 cells[label].append(beside(took, predicted))
