@@ -21,13 +21,14 @@ def connections_at_most(n):
     return n + watched_links(n) + n * (n - 1)
 
 
-def chunks(n, size):
-    count = max(math.ceil(size / CHUNK), min(size // FINEST_CUT, 4 * n, max(n, 16)))
+def chunks(n, size, compressed=False):
+    wanted = 4 * n if compressed else min(4 * n, max(n, 16))
+    count = max(math.ceil(size / CHUNK), min(size // FINEST_CUT, wanted))
     return count if count <= n else math.ceil(count / n) * n
 
 
-def round_messages(n, size):
-    return 2 * (n - 1) * chunks(n, size)
+def round_messages(n, size, compressed=False):
+    return 2 * (n - 1) * chunks(n, size, compressed)
 
 
 def swaps(n):

@@ -37,7 +37,7 @@ ROWS = {
     "4 KiB step, packets": (small_step, True),
     "4 KiB step, ms": (small_step, True),
     "2 MiB round, ms": (large_round, True),
-    "2 MiB as one_bit, ms": (large_round, True),
+    "2 MiB as one_bit, ms": (partial(large_round, compressed=True), True),
     "form a job, packets": (model.swaps, True),
     "form a job, ms": (model.swaps, True),
     "end a job, packets": (model.swaps, True),
