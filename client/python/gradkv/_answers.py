@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import contextvars
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,28 +34,32 @@ async def all_of[P, T](
 ) -> list[T]:
     """Completes each part as soon as its answer is there, and at the end raises the first failure.
 
-    A task for each part would cost more than all the rest of a small push.
+    A task for each part would cost more than all the rest of a small push. Even a callback and a
+    context for each would slow a long list down, through the garbage collector.
     """
     if len(parts) == 1:
         with contextlib.suppress(Error):
             await answers[0]
         return [complete(parts[0], answers[0])]
-    results: dict[int, T] = {}
+    awaited = {answer: index for index, answer in enumerate(answers)}
+    results: list[Any] = [None] * len(parts)
     failures: dict[int, Exception] = {}
     everything = asyncio.get_running_loop().create_future()
 
-    def on_answer(index: int, answer: Pending) -> None:
+    def on_answer(answer: Pending) -> None:
+        index = awaited.pop(answer)
         try:
             results[index] = complete(parts[index], answer)
         except Exception as error:
             failures[index] = error
-        if len(results) + len(failures) == len(parts):
+        if not awaited:
             everything.set_result(None)
 
-    for index, answer in enumerate(answers):
-        answer.add_done_callback(functools.partial(on_answer, index))
-    if parts:
+    context = contextvars.copy_context()
+    for answer in answers:
+        answer.add_done_callback(on_answer, context=context)
+    if awaited:
         await everything
     if failures:
         raise failures[min(failures)]
-    return [results[index] for index in range(len(parts))]
+    return results

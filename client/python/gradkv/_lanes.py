@@ -40,11 +40,16 @@ class Lane:
 
     turn: "Round | None" = None
     lent: Slot | None = None  # To a pull.
-    freed: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+    _freed: asyncio.Event | None = None  # Only while somebody waits, for it takes a kilobyte.
+
+    async def freed(self) -> None:
+        self._freed = self._freed or asyncio.Event()
+        await self._freed.wait()
 
     def notify(self) -> None:
-        self.freed.set()
-        self.freed.clear()
+        if self._freed:
+            self._freed.set()
+            self._freed = None
 
     def learn(self, spec: Spec, kind: Kind, is_table: bool) -> None:
         self.spec, self.kind, self.is_table = spec, kind, is_table
@@ -148,7 +153,7 @@ class Lanes:
         """Raises the first failure among them that nobody has seen."""
         for lane in list(self._lanes.values()):
             while lane.turn and lane.turn.verb in _PUSHES:
-                await lane.freed.wait()
+                await lane.freed()
         if error := self._refused.take_unseen():
             raise within(f"{what}: a push failed", error)
 
@@ -212,7 +217,7 @@ async def until_none(lanes: Sequence[Lane], is_taken: Callable[[Lane], bool]) ->
     while taken := list(filter(is_taken, lanes)):
         for lane in taken:
             while is_taken(lane):
-                await lane.freed.wait()
+                await lane.freed()
 
 
 def _reuse_slot(round: Round, transfer: Transfer) -> bool:

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -41,24 +41,28 @@ class Source(abc.ABC):
 class Operand(Source):
     """A caller's tensor, or a new one that the caller is to get."""
 
-    def __init__(self, spec: Spec, kind: Kind, finish: Callable[[], Tensor] | None) -> None:
+    def __init__(self, spec: Spec, kind: Kind, is_writable: bool) -> None:
         self.spec = spec
         self.nbytes = spec.nbytes
         self.kind = kind
-        self.finish = finish  # Call it once the operand is filled. None if it cannot be.
+        self.is_writable = is_writable
 
     @abc.abstractmethod
     def copy_from(self, memory: Array) -> None: ...
 
+    @abc.abstractmethod
+    def finish(self) -> Tensor:
+        """Once it is filled: what the caller gets."""
+
     def as_output(self) -> "Operand":
-        return self if self.finish else blank(self.spec, self.kind)
+        return self if self.is_writable else blank(self.spec, self.kind)
 
 
 class _OnHost(Operand):
-    def __init__(
-        self, array: Array, spec: Spec, kind: Kind, finish: Callable[[], Tensor] | None
-    ) -> None:
-        super().__init__(spec, kind, finish)
+    def __init__(self, x: Tensor, array: Array, spec: Spec, kind: Kind, is_writable: bool) -> None:
+        """`array` is the memory of `x`, or a copy. A new tensor has no `x` yet."""
+        super().__init__(spec, kind, is_writable)
+        self._x = x
         self._array = array
         if array.size and array.flags.c_contiguous and array.dtype.isnative:
             self.address = array.ctypes.data
@@ -69,6 +73,13 @@ class _OnHost(Operand):
     def copy_from(self, memory: Array) -> None:
         _copy(self._array, self.spec.view(memory))
 
+    def finish(self) -> Tensor:
+        x = self._x
+        if x is None:
+            return self.kind(self._array)
+        is_copy = is_torch(x) and (not x.is_cpu or x.is_neg())
+        return copy_into(x, as_torch(self._array)) if is_copy else x
+
     def tobytes(self) -> bytes:
         return self._array.astype(self.spec.dtype, copy=False).tobytes()
 
@@ -77,8 +88,7 @@ class OnGpu(Operand):
     stream: Stream
 
     def __init__(self, x: Tensor, spec: Spec, stream: Stream) -> None:
-        writable = not _repeats(x.shape, x.stride())
-        super().__init__(spec, GpuKind(stream), (lambda: x) if writable else None)
+        super().__init__(spec, GpuKind(stream), not _repeats(x.shape, x.stride()))
         self.tensor = x
         self.stream = stream
         if self.nbytes and x.is_contiguous() and not x.is_neg():
@@ -89,6 +99,9 @@ class OnGpu(Operand):
 
     def copy_from(self, memory: Array) -> None:
         self.stream.copy(self.tensor, as_torch(self.spec.view(memory)))
+
+    def finish(self) -> Tensor:
+        return self.tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,8 +119,7 @@ class GpuKind:
 def blank(spec: Spec, kind: Kind) -> Operand:
     if isinstance(kind, GpuKind):
         return OnGpu(kind.stream.empty(spec), spec, kind.stream)
-    array = np.empty(spec.shape, spec.dtype)
-    return _OnHost(array, spec, kind, lambda: kind(array))
+    return _OnHost(None, np.empty(spec.shape, spec.dtype), spec, kind, is_writable=True)
 
 
 def kind_of(what: str, x: Tensor) -> Kind:
@@ -119,21 +131,17 @@ def operand(what: str, x: Tensor) -> Operand:
     if is_cuda(x):
         return OnGpu(x, spec_of(what, x), Stream.current(x.device))
     array, kind = as_array(what, x)
-    spec = spec_of(what, array)
-    if (
-        _repeats(array.shape, array.strides)
-        or not array.flags.writeable
-        or isinstance(x, np.generic | int | float)
-    ):
-        return _OnHost(array, spec, kind, None)
-    if is_torch(x) and (not x.is_cpu or x.is_neg()):
-        return _OnHost(array, spec, kind, lambda: copy_into(x, as_torch(array)))
-    return _OnHost(array, spec, kind, lambda: x)
+    is_writable = (
+        array.flags.writeable
+        and not _repeats(array.shape, array.strides)
+        and not isinstance(x, (np.generic, int, float))
+    )
+    return _OnHost(x, array, spec_of(what, array), kind, is_writable)
 
 
 def output(what: str, out: Tensor) -> Operand:
     result = operand(what, out)
-    if result.finish is None:
+    if not result.is_writable:
         raise InvalidArgumentError(f"{what}: out must be an array that can be written")
     return result
 

@@ -87,7 +87,7 @@ class Transfer:
         request.ClearField("after_event")
 
     def unload(self, answer: Answer) -> Tensor:
-        if not (self._target and self._target.finish):
+        if not self._target:
             return None
         if self.slot and not self._output:
             self.memory.drain(self.slot, self._target)
