@@ -68,7 +68,7 @@ TEST(ChunkLayout, CoversTheTensorInProportionToTheShares) {
     for (size_t chunk = 0; chunk < layout.count(); ++chunk) {
       ASSERT_EQ(layout.offset(chunk), covered);
       ASSERT_EQ(covered % 8, 0);
-      ASSERT_LE(layout.size(chunk), {kChunk});
+      ASSERT_LE(layout.size(chunk), kChunk);
       covered += layout.size(chunk);
     }
     EXPECT_EQ(covered, bytes);
