@@ -1,7 +1,6 @@
 """The priority and the compression of DataParallel's buckets."""
 
 import itertools
-import types
 
 import pytest
 import torch
@@ -10,7 +9,6 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import gradkv
-from gradkv.torch._buckets import Layout
 from tests.torch.reference import (
     Custom,
     assert_all_match,
@@ -55,19 +53,6 @@ def test_priority_follows_the_forward_pass(join, order, compression):
     assert found == [[layer] for layer in dict.fromkeys(order)] + [[]] * 3  # The unused biases.
     assert len({options["priority"] for _, options in buckets}) == 4
     assert votes["priority"] > buckets[0][1]["priority"]
-
-
-@pytest.mark.parametrize(
-    ("elastic", "compression", "mebibytes"),
-    [(False, None, [1, 2, 4, 5, 1]), (False, A_QUARTER, [1, 5, 5, 2]), (True, None, [1, 5, 5, 2])],
-)
-def test_buckets_double_unless_saved_residuals_or_newcomers_depend_on_them(
-    elastic, compression, mebibytes
-):
-    kv = types.SimpleNamespace(elastic=elastic, empty=lambda count, *_: torch.empty(count))
-    parameters = [nn.Parameter(torch.empty(2**18)) for _ in range(13)]
-    buckets = Layout(kv, "model", 5 * 2**20, compression).buckets_for(parameters)
-    assert [len(bucket.parameters) for bucket in buckets] == mebibytes
 
 
 @pytest.mark.parametrize(

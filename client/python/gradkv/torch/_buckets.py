@@ -76,12 +76,9 @@ def _gpu_with_most(parameters: Mapping[int, Tensor]) -> torch.device | None:
     return max(sizes, key=sizes.__getitem__, default=None)
 
 
-def partition(
-    parameters: Mapping[int, Tensor], cap: int, gradual: bool
-) -> Iterator[dict[int, Tensor]]:
-    """Groups of one dtype and up to about `cap` bytes, last parameter first, as gradients come.
+def partition(parameters: Mapping[int, Tensor], cap: int) -> Iterator[dict[int, Tensor]]:
+    """Groups of one dtype and about `cap` bytes, last parameter first, as gradients come.
 
-    With `gradual` the sizes double, so that the network does not idle while the second fills.
     Devices play no part, since the ranks need the same groups wherever each has its parameters.
     """
     groups: dict[torch.dtype, dict[int, Tensor]] = {}
@@ -94,7 +91,7 @@ def partition(
         sizes[dtype] = sizes.get(dtype, 0) + parameter.numel() * dtype.itemsize
         if sizes[dtype] >= limit:
             yield groups.pop(dtype)
-            sizes[dtype], limit = 0, min(2 * limit, cap) if gradual else cap
+            sizes[dtype], limit = 0, cap
     yield from groups.values()
 
 
@@ -109,9 +106,6 @@ class Layout:
         self._name = name
         self._cap = cap
         self._compression = compression
-        # Other buckets must never change: saved residuals belong to them, or a running job's
-        # newcomer, of whatever version, has to match them.
-        self.gradual = compression is None and not kv.elastic
         self._forms: dict[int, tuple[int, torch.dtype, torch.Size, torch.device]] = {}
         self._buckets: list[Bucket] = []
 
@@ -126,7 +120,7 @@ class Layout:
             self.free()  # Before the new ones take memory.
             self._buckets = [
                 Bucket(self._kv, self._name_of(number, group), group, self._compression)
-                for number, group in enumerate(partition(held, self._cap, self.gradual))
+                for number, group in enumerate(partition(held, self._cap))
             ]
             self._forms = forms
         return [b for b in self._buckets if any(p.requires_grad for p in b.parameters.values())]

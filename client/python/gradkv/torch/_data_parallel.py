@@ -35,7 +35,7 @@ class DataParallel[M: nn.Module](nn.Module):
       module: the model.
       kv: this worker's client.
       dim: the batch dimension of the first tensor among a forward call's arguments.
-      bucket_cap_mb: gradients are sent in buckets of up to about this many MiB.
+      bucket_cap_mb: gradients are sent in buckets of about this many MiB.
       compression: how the buckets travel between hosts.
     """
 
@@ -62,8 +62,6 @@ class DataParallel[M: nn.Module](nn.Module):
         self._reducer = (StepReducer if kv.elastic else Reducer)(kv, self._name, layout)
         if not kv.elastic:  # There, a worker's first step brings the leader's state.
             options = {"buckets": f"{bucket_bytes} bytes", "compression": compression}
-            if layout.gradual:  # Older versions have other buckets, and are refused by this.
-                options["a gradkv that grows its buckets"] = "by doubling"
             check_alike(kv, self._name, module, options)
             state = itertools.chain(module.parameters(), module.buffers())
             copy_from_rank_0(kv, f"{self._name}, start", state)
