@@ -54,6 +54,7 @@ cc_library(
         "//client/gpu",
         "//proto:convert",
         "//tensor",
+        "//tensor:streaming",
     ],
 )
 

@@ -57,9 +57,12 @@ class Stream::Rpc {
 
   absl::Status Divert(int socket) {
     const absl::MutexLock lock(mutex_);
+    const auto on_reply = [this](v1::Reply reply) {
+      heard_ = true;
+      listener_.on_reply(std::move(reply));
+    };
     GRADKV_ASSIGN_OR_RETURN(
-        direct_,
-        DirectStream::Start(socket, {listener_.on_reply, [this] { context_.TryCancel(); }}));
+        direct_, DirectStream::Start(socket, {on_reply, [this] { context_.TryCancel(); }}));
     return absl::OkStatus();
   }
 
@@ -105,7 +108,8 @@ class Stream::Rpc {
   }
 
   void OnQuiet() {
-    if (given_up_ || !listener_.expects_reply() || !greeting_.is_silent()) return;
+    if (given_up_ || heard_.exchange(false) || !listener_.expects_reply()) return;
+    if (!greeting_.is_silent() || heard_) return;
     given_up_ = true;
     StopWriting();
     context_.TryCancel();
@@ -147,6 +151,7 @@ class Stream::Rpc {
   bool reading_ = true;
 
   std::atomic<bool> given_up_ = false;
+  std::atomic<bool> heard_ = false;  // On the direct socket, since the RPC was last quiet.
   absl::Notification ended_;
 
   absl::Mutex mutex_;

@@ -1,12 +1,12 @@
 #include "client/transfer.h"
 
-#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "client/payload.h"
 #include "proto/convert.h"
 #include "tensor/status_macros.h"
+#include "tensor/streaming.h"
 
 namespace gradkv::client {
 namespace {
@@ -156,7 +156,7 @@ absl::Status Transfer::LoadOnHost(const Slot* slot, v1::Request& request) const 
   for (const End<ConstTensorView>& input : inputs_) {
     const size_t size = input.spec.bytes();
     if (input.place == nullptr) {
-      std::memcpy(to, input.data, size);
+      CopyTensor(to, input.data, size);
     } else {
       GRADKV_RETURN_IF_ERROR(input.place->gpu->CopyToHost(to, input.data, size, *input.stream));
     }
@@ -190,7 +190,7 @@ absl::Status Transfer::FillOutput(const Slot* slot, const Answer& answer) const 
     return gpu.CopyFromHost(output_->data, result.data(), size);
   }
   if (!in_slot) return CopyPayload(answer, 0, size, output_->data);
-  std::memcpy(output_->data, slot->data, size);
+  CopyTensor(output_->data, slot->data, size);
   return absl::OkStatus();
 }
 

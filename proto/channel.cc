@@ -10,14 +10,19 @@
 #include "absl/strings/str_format.h"
 
 namespace gradkv {
+namespace {
+
+// This, not the keepalive timeout, is what times a ping. It has no name in the headers.
+constexpr char kPingTimeout[] = "grpc.http2.ping_timeout_ms";
+
+}  // namespace
 
 std::vector<std::pair<std::string, int>> KeepaliveArguments(absl::Duration liveness) {
   const int quarter = static_cast<int>(absl::ToInt64Milliseconds(liveness / 4));
   return {
       {GRPC_ARG_KEEPALIVE_TIME_MS, quarter},
       {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3 * quarter},
-      // This, not the one above, is what times a keepalive ping. It has no name in the headers.
-      {"grpc.http2.ping_timeout_ms", 3 * quarter},
+      {kPingTimeout, 3 * quarter},
       {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
   };
 }
@@ -33,10 +38,12 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, absl::Duratio
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetMaxReceiveMessageSize(-1);
   if (liveness != absl::InfiniteDuration()) {
-    for (const auto& [name, value] : KeepaliveArguments(liveness)) {
-      // gRPC makes the keepalive timeout the socket's TCP_USER_TIMEOUT, unless the time between
-      // pings is INT_MAX.
-      arguments.SetInt(name, !pings && name == GRPC_ARG_KEEPALIVE_TIME_MS ? INT_MAX - 1 : value);
+    for (auto [name, value] : KeepaliveArguments(liveness)) {
+      // gRPC makes the keepalive timeout the socket's TCP_USER_TIMEOUT, so an untimed ping still
+      // finds a broken path. It is sent only if the server's own, which come sooner, have stopped.
+      if (!pings && name == GRPC_ARG_KEEPALIVE_TIME_MS) value *= 2;
+      if (!pings && name == kPingTimeout) value = INT_MAX - 1;
+      arguments.SetInt(name, value);
     }
     // Despite its name, this is the time that one attempt to connect may take.
     arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,

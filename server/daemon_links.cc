@@ -66,7 +66,7 @@ bool Daemon::Postpone(const std::shared_ptr<InboundLink>& link, const peer::View
     if (view.afterlife()) run->second->WhenOver([this, link] { Resume(link); });
     return view.afterlife();
   }
-  if (!view.hosts().empty() || view.has_elastic() || view.afterlife() || endings_.contains(id)) {
+  if (!view.hosts().empty() || view.has_elastic() || endings_.contains(id)) {
     return false;
   }
   early_links_[link] = id;

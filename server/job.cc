@@ -95,7 +95,7 @@ void Job::Perform(Actions actions) {
     });
   }
   // First, since the answers give back buffers that queued partials still borrow.
-  if (over() || !failure().ok()) links_.Close(protocol_.ending_for_peers());
+  if (over() || !failure().ok()) CloseLinks();
   for (Actions::Answer& answer : actions.answers) {
     std::move(answers_.extract(answer.call).mapped())(std::move(answer.reply));
   }
@@ -104,6 +104,15 @@ void Job::Perform(Actions actions) {
     for (EventLoop::Event& event : std::exchange(when_over_, {})) WhenOver(std::move(event));
   }
   if (!answers_.empty() || protocol_.needs_ticks()) TickSoon();
+}
+
+void Job::CloseLinks() {
+  const absl::Status ending = protocol_.ending_for_peers();
+  if (ending.ok() || !failure().ok()) return links_.Close(ending);
+  // The run is complete here, and the last departures may make it so for the others as well.
+  machinery_.loop.After(kTick, [weak = weak_from_this(), ending] {
+    if (const std::shared_ptr<Job> job = weak.lock()) job->links_.Close(ending);
+  });
 }
 
 void Job::TickSoon() {

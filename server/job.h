@@ -57,6 +57,7 @@ class Job : public std::enable_shared_from_this<Job> {
 
  private:
   void Perform(Actions actions);
+  void CloseLinks();
   void TickSoon();
 
   const Machinery machinery_;

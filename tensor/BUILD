@@ -25,6 +25,12 @@ cc_library(
 )
 
 cc_library(
+    name = "streaming",
+    srcs = ["streaming.cc"],
+    hdrs = ["streaming.h"],
+)
+
+cc_library(
     name = "kernels",
     srcs = [
         "kernels.cc",

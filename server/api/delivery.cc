@@ -31,6 +31,8 @@ void Deliver(EventLoop& loop, LocalBackEnd& back_end, SessionMemory& memory,
   CopyInParallel(
       loop, data, to,
       [&memory, send, reply = std::move(reply), segment = *std::move(segment)]() mutable {
+        // An Allocate has no other way, so it must find room.
+        if (memory.lifeline().crowded()) return send(std::move(reply));
         if (const auto given = memory.HandOver(segment); given.ok()) {
           *reply.mutable_segment() = *given;
           reply.clear_data();

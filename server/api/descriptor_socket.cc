@@ -1,5 +1,6 @@
 #include "server/api/descriptor_socket.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -30,6 +31,12 @@ absl::Status Lifeline::Send(uint64_t id, const FileDescriptor& descriptor) const
     return absl::ErrnoToStatus(errno, "the daemon cannot pass on the shared memory");
   }
   return absl::OkStatus();
+}
+
+// Linux calls a Unix socket writable only while three quarters of its buffer are free.
+bool Lifeline::crowded() const {
+  pollfd watched{connection_.get(), POLLOUT};
+  return poll(&watched, 1, 0) != 1;
 }
 
 absl::StatusOr<std::unique_ptr<DescriptorSocket>> DescriptorSocket::Open(std::string path,

@@ -26,6 +26,9 @@ class Lifeline {
   // Fails if the client is gone, or has let too many descriptors pile up.
   absl::Status Send(uint64_t id, const FileDescriptor& descriptor) const;
 
+  // Whether the client has fallen behind in taking descriptors. Most of the room is then left.
+  bool crowded() const;
+
   // Until the client's end closes.
   void Keep(std::shared_ptr<const void> object) { kept_.push_back(std::move(object)); }
 

@@ -16,6 +16,7 @@ namespace {
 
 // A job whose last worker has just closed takes a moment to end on all its daemons.
 constexpr absl::Duration kDropPatience = absl::Seconds(3);
+constexpr absl::Duration kDropPatiencePerDaemon = absl::Milliseconds(40);  // They write in turn.
 
 }  // namespace
 
@@ -64,7 +65,8 @@ void Registrar::SetHolding(const std::string& job, std::vector<peer::JobRecord::
 void Registrar::Drop(const std::string& job, Done done) {
   entries_[job].drops[++last_drop_] = {std::move(done)};
   ReconcileSoon(job);
-  loop_.After(kDropPatience, [this, job, serial = last_drop_] { GiveUpDrop(job, serial); });
+  loop_.After(kDropPatience + kDropPatiencePerDaemon * daemons_.size(),
+              [this, job, serial = last_drop_] { GiveUpDrop(job, serial); });
 }
 
 void Registrar::GiveUpDrop(const std::string& job, uint64_t serial) {

@@ -42,7 +42,6 @@ peer::Frame FirstFrame(const View& view, HostId from, HostId to) {
   first.set_daemon(view.host(to).daemon().id());
   named.set_job(view.proto().job());
   named.set_incarnation(view.proto().incarnation());
-  named.set_afterlife(view.proto().afterlife());
   if (view.elastic()) named.mutable_elastic();
   return first;
 }

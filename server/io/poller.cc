@@ -3,7 +3,6 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-#include <array>
 #include <cerrno>
 #include <utility>
 
@@ -22,7 +21,7 @@ absl::StatusOr<std::unique_ptr<Poller>> Poller::Start(EventLoop& loop) {
   if (epoll_ctl(poller->epoll_.get(), EPOLL_CTL_ADD, poller->stop_.get(), &stop) != 0) {
     return absl::ErrnoToStatus(errno, "cannot watch sockets");
   }
-  poller->thread_ = std::thread(&Poller::Watch, poller.get());
+  for (std::thread& thread : poller->threads_) thread = std::thread(&Poller::Watch, poller.get());
   return poller;
 }
 
@@ -42,19 +41,16 @@ bool Poller::Once(int descriptor, uint32_t conditions, EventLoop::Event event) {
 
 void Poller::Stop() {
   eventfd_write(stop_.get(), 1);
-  thread_.join();
+  for (std::thread& thread : threads_) thread.join();
 }
 
 void Poller::Watch() {
   while (true) {
-    std::array<epoll_event, 16> ready{};
-    // A signal, such as SIGCONT, gives -1.
-    const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), -1);
-    for (int i = 0; i < count; ++i) {
-      const uint64_t token = ready[i].data.u64;
-      if (token == kStopToken) return;
-      loop_.Run([this, token] { OnReady(token); });
-    }
+    epoll_event ready{};
+    if (epoll_wait(epoll_.get(), &ready, 1, -1) != 1) continue;  // A signal, such as SIGCONT.
+    const uint64_t token = ready.data.u64;
+    if (token == kStopToken) return;
+    loop_.Run([this, token] { OnReady(token); });
   }
 }
 

@@ -1,6 +1,7 @@
 #ifndef GRADKV_SERVER_IO_POLLER_H_
 #define GRADKV_SERVER_IO_POLLER_H_
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <thread>
@@ -41,7 +42,9 @@ class Poller {
   const FileDescriptor stop_;
   absl::flat_hash_map<int, Awaited> awaited_;
   uint32_t last_serial_ = 0;
-  std::thread thread_;
+
+  // One may be running the loop for as long as that has events, and the other then goes on.
+  std::array<std::thread, 2> threads_;
 };
 
 }  // namespace gradkv

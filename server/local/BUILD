@@ -42,6 +42,7 @@ cc_library(
         "//device:cuda",
         "//tensor",
         "//tensor:kernels",
+        "//tensor:streaming",
         "//topology:machine",
         "//topology/live",
         "//topology/plan",

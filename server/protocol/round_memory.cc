@@ -67,9 +67,11 @@ size_t RoundMemory::Footprint(const RoundId& id, size_t bytes) const {
   if (!alone) {
     const double share = view.host(context_.self()).share();
     const auto estimate = static_cast<size_t>(share * static_cast<double>(bytes));
-    const size_t owned = total + estimate > context_.budget().limit()
-                             ? estimate
-                             : view.Layout(id.name, bytes).BytesOwnedBy(context_.self());
+    const size_t owned =
+        total + estimate > context_.budget().limit()
+            ? estimate
+            : std::max(view.Layout(id.name, bytes).BytesOwnedBy(context_.self()),
+                       view.PlainLayout(id.name, bytes).BytesOwnedBy(context_.self()));
     total += owned * (view.worker_hosts().size() + 1);
   }
   return total;

@@ -24,8 +24,9 @@ bool Speaks(const peer::View& proto, uint32_t protocol) {
       proto.hosts(), [protocol](const auto& host) { return host.daemon().protocol() >= protocol; });
 }
 
+// A daemon takes no new link for an afterlife that is ending, so all are dialled at its start.
 bool HasHub(const peer::View& proto) {
-  return proto.hosts_size() > kMostHostsWithoutHub && Speaks(proto, 1);
+  return proto.hosts_size() > kMostHostsWithoutHub && !proto.afterlife() && Speaks(proto, 1);
 }
 
 size_t PlainChunkBytes(const peer::View& proto) {

@@ -75,7 +75,7 @@ TEST_P(LostFromHubJob, IsNamedToEveryWorker) {
 
 INSTANTIATE_TEST_SUITE_P(, LostFromHubJob,
                          testing::Values(HubLoss{SIGKILL, 0}, HubLoss{SIGKILL, 3},
-                                         HubLoss{SIGSTOP, 3}),
+                                         HubLoss{SIGSTOP, 0}, HubLoss{SIGSTOP, 3}),
                          [](const auto& test) {
                            return absl::StrCat(test.param.signal == SIGSTOP ? "Frozen" : "Killed",
                                                test.param.rank == 0 ? "Hub" : "Spoke");

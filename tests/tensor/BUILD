@@ -34,6 +34,7 @@ cc_test(
         "//tensor",
         "//tensor:kernels",
         "//tensor:stepper",
+        "//tensor:streaming",
         "@deps//:gtest_main",
     ],
 )

@@ -12,6 +12,9 @@ from tests.bench.usage import resident_bytes
 from tests.cli.program import wait_for
 
 CONSTANT = 256 * MIB  # What a daemon may use beyond its keys and their rounds.
+
+# Copies of the tensors: the worker's buffer, which the daemon maps; one round; and a key's value.
+COPIES = {"all_reduce": 2, "push_pull": 3}
 WORKS = {
     "one key of 1 GiB": ("push_pull", tensor(1024 * MIB)),
     "ResNet-50's keys": ("push_pull", resnet50_shapes()),
@@ -41,19 +44,18 @@ def hold(name, call, shapes):
     with open_site(LOOPBACK_PAIR) as site:
         with teams(site, [contestant]) as started:
             take_turns(started, 3, warmup=0)
-            peak, reservation = largest(site.daemons, peak=True), reserved(site.daemons)
+            peak = largest(site.daemons, peak=True)
         wait_for(lambda: reserved(site.daemons) == 0, "the job's end")
         after = largest(site.daemons)
     size = 4 * sum(map(math.prod, shapes))
-    assert reservation >= size, "the daemons do not hold the tensors"
-    limit = reservation + CONSTANT
+    limit = COPIES[call] * size + CONSTANT
     figures = f"{mib(peak)}, {peak / size:.2f} times the tensors"
-    print(f"  {name:22}{figures}{verdict(f'{mib(reservation)} + {mib(CONSTANT)}', peak <= limit)}")
+    print(f"  {name:22}{figures}{verdict(mib(limit), peak <= limit)}")
     print(f"  {'  after the job':22}{mib(after)}{verdict(mib(CONSTANT), after <= CONSTANT)}")
 
 
 def against_state():
-    print("\nmemory: 2 hosts, a daemon's peak, against what it reserves for keys and rounds")
+    print("\nmemory: 2 hosts, a daemon's peak, against its keys and one round")
     for name, (call, shapes) in WORKS.items():
         hold(name, call, shapes)
 
@@ -66,7 +68,7 @@ def over_rounds():
         with open_site(LOOPBACK_PAIR) as site, teams(site, [contestant]) as (team,):
             for seed in range(1 + SAMPLES):  # The first turn touches the worker's buffer.
                 team.take_turn(seed)
-                sizes.append(largest(site.daemons))
-        drift = max(sizes) - sizes[0]
-        figures = f"{sizes[0] / MIB:.1f} MiB, then at most {drift / MIB:.2f} more"
+                sizes.append([resident_bytes(daemon.process) for daemon in site.daemons])
+        drift = max(max(each) - each[0] for each in zip(*sizes, strict=True))
+        figures = f"{max(sizes[0]) / MIB:.1f} MiB, then at most {drift / MIB:.2f} more"
         print(f"  {call:22}{figures}{verdict(mib(DRIFT), drift <= DRIFT)}")

@@ -4,6 +4,7 @@ Usage: training.py FOLDER gradkv|gloo
 """
 
 import sys
+from functools import partial
 
 import torch
 from torch import nn
@@ -13,6 +14,7 @@ from tests.bench.players.gloo import process_group
 from tests.bench.players.player import Player, Seat, play
 
 BATCH = 32  # Of each rank.
+BUCKET_MIB = 4  # On both sides, so that each layer goes out as soon as it can.
 TOLERANCE = 1e-3  # Of the weights' change since the start. The order of additions differs.
 
 
@@ -52,14 +54,19 @@ def main(folder, library):
     seat = Seat(folder)
     if library == "gradkv":
         with gradkv.connect() as kv:
-            play(seat, Training(seat, lambda module: gradkv.torch.DataParallel(module, kv)))
+            play(
+                seat,
+                Training(seat, partial(gradkv.torch.DataParallel, kv=kv, bucket_cap_mb=BUCKET_MIB)),
+            )
     else:
         with process_group(seat):
             play(seat, Training(seat, ddp))
 
 
 def ddp(module):
-    return nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
+    return nn.parallel.DistributedDataParallel(
+        module, gradient_as_bucket_view=True, bucket_cap_mb=BUCKET_MIB
+    )
 
 
 if __name__ == "__main__":
