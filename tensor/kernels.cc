@@ -1,6 +1,7 @@
 #include "tensor/kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -40,7 +41,10 @@ void Combine(DType dtype, size_t count, std::span<const Term> terms,
   }
 }
 
-void CombineCords(DType dtype, size_t count, std::span<const CordTerm> terms, std::byte* output) {
+void CombineCords(DType dtype, size_t count, std::span<const CordTerm> terms, std::byte* output,
+                  std::byte* second_output) {
+  std::array<std::byte*, 2> places = {output, second_output};
+  const std::span outputs(places.data(), second_output != nullptr ? 2 : 1);
   const size_t element_size = ElementSize(dtype);
   absl::FixedArray<ElementReader, 4> readers(terms.size());
   absl::FixedArray<Term> runs(terms.size());
@@ -52,8 +56,8 @@ void CombineCords(DType dtype, size_t count, std::span<const CordTerm> terms, st
     size_t run = count;
     for (const ElementReader& reader : readers) run = std::min(run, reader.Available());
     for (size_t i = 0; i < terms.size(); ++i) runs[i] = {readers[i].Take(run), terms[i].scale};
-    Combine(dtype, run, runs, {&output, 1});
-    output += run * element_size;
+    Combine(dtype, run, runs, outputs);
+    for (std::byte*& next : outputs) next += run * element_size;
     count -= run;
   }
 }

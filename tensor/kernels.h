@@ -30,7 +30,8 @@ struct CordTerm {
 };
 
 // Combine(), straight from Cords of `count` elements each, whose pieces may split elements.
-void CombineCords(DType dtype, size_t count, std::span<const CordTerm> terms, std::byte* output);
+void CombineCords(DType dtype, size_t count, std::span<const CordTerm> terms, std::byte* output,
+                  std::byte* second_output = nullptr);
 
 // Between float32 and any floating-point dtype.
 void ConvertFromFloat(const float* from, size_t count, DType dtype, std::byte* to);

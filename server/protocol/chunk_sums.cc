@@ -105,10 +105,12 @@ void ChunkSums::AddPlain(Sum sum, std::vector<CordTerm> terms, peer::Message mes
   const DType dtype = sum.signature->tensor.dtype;
   const Buffer result = Buffer::Allocate(terms.front().data.size());
   const size_t read = result.size() * terms.size();
+  const Buffer own =
+      exchanges_.TakeInPlace(RoundId::Of(message.header()), message.total().chunk(), result.size());
   context_.Compute(
       read,
-      [dtype, terms = std::move(terms), result] {
-        CombineCords(dtype, result.size() / ElementSize(dtype), terms, result.data());
+      [dtype, terms = std::move(terms), result, own] {
+        CombineCords(dtype, result.size() / ElementSize(dtype), terms, result.data(), own.data());
       },
       [this, result, sum = std::move(sum), message = std::move(message)]() mutable {
         message.set_data(result.Lend());

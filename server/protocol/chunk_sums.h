@@ -11,6 +11,7 @@
 #include "absl/strings/cord.h"
 #include "server/protocol/call.h"
 #include "server/protocol/context.h"
+#include "server/protocol/exchanges.h"
 #include "server/protocol/round_memory.h"
 #include "tensor/kernels.h"
 
@@ -20,7 +21,8 @@ namespace gradkv {
 // of host, and returns the total. This is all that a helper does.
 class ChunkSums {
  public:
-  ChunkSums(Context& context, RoundMemory& memory) : context_(context), memory_(memory) {}
+  ChunkSums(Context& context, RoundMemory& memory, Exchanges& exchanges)
+      : context_(context), memory_(memory), exchanges_(exchanges) {}
 
   void OnPartial(HostId from, const peer::Message& message);
 
@@ -58,6 +60,7 @@ class ChunkSums {
 
   Context& context_;
   RoundMemory& memory_;
+  Exchanges& exchanges_;
   Sums sums_;
 };
 

@@ -11,15 +11,16 @@ constexpr double kMostWindow = 256 << 20;
 // Long enough that a thread may wait its turn for a CPU, and short of what switches can queue.
 constexpr absl::Duration kWantedCycle = absl::Milliseconds(20);
 
-// So that every owner receives one chunk while it returns another.
-constexpr size_t kLeastChunksPerOwner = 2;
+// An owner should receive one chunk while it returns another, and have one to spare. With many
+// hosts it needs more, since each sum waits for the slowest of that many flows.
+size_t LeastChunks(size_t owners) { return owners * std::max<size_t>(3, owners / 2); }
 
 }  // namespace
 
 ChunkWindow::ChunkWindow(size_t owners) : owners_(owners), bytes_(kLeastWindow) {}
 
 size_t ChunkWindow::Chunks(size_t chunk_bytes) const {
-  return std::max(kLeastChunksPerOwner * owners_,
+  return std::max(LeastChunks(owners_),
                   static_cast<size_t>(bytes_) / std::max<size_t>(chunk_bytes, 1));
 }
 

@@ -48,12 +48,18 @@ struct Exchanges::Exchange {
         done(std::move(done)),
         layout(LayOut(this->plan, view)),
         answered(layout.count()),
+        filled(layout.count()),
         unfinished(layout.count()) {
     for (const ExchangePlan::Input& input : this->plan.inputs) local_weight += input.weight;
     const Signature& signature = this->plan.signature;
     alone = view.hosts().size() == 1 && local_weight > 0 && layout.size(0) > 0 &&
             !signature.compression.active();
     if (alone) outcome = {signature.operation, local_weight, {}, signature.optimizer};
+  }
+
+  bool in_place() const {
+    return plan.inputs.size() == 1 && plan.outputs.size() == 1 && !plan.key && !plan.copy &&
+           plan.inputs[0].data.data() == plan.outputs[0].data.data() && !plan.inputs[0].data.gpu();
   }
 
   LocalPass NewPass(size_t chunk) const {
@@ -88,6 +94,7 @@ struct Exchanges::Exchange {
   size_t next_chunk = 0;
   size_t reducing = 0;
   std::vector<bool> answered;
+  std::vector<bool> filled;  // By TakeInPlace.
   size_t oldest_unanswered = 0;
   std::optional<Cycle> cycle;  // That is being timed for the window.
   size_t unfinished;
@@ -196,6 +203,18 @@ void Exchanges::SendPartial(const Exchange& exchange, size_t chunk, const absl::
   context_.Send(exchange.layout.owner(chunk), std::move(message));
 }
 
+Buffer Exchanges::TakeInPlace(const RoundId& id, size_t chunk, size_t bytes) {
+  const auto found = open_.find(id);
+  if (found == open_.end()) return {};
+  Exchange& exchange = *found->second;
+  if (!exchange.in_place() || chunk >= exchange.next_chunk ||
+      exchange.layout.size(chunk) != bytes) {
+    return {};
+  }
+  exchange.filled[chunk] = true;
+  return exchange.plan.outputs[0].data.Slice(exchange.layout.offset(chunk), bytes);
+}
+
 void Exchanges::OnTotal(HostId from, const peer::Message& message, absl::Time now) {
   const auto found = open_.find(RoundId::Of(message.header()));
   const peer::Total& total = message.total();
@@ -287,7 +306,8 @@ void Exchanges::Apply(const Ptr& exchange, size_t chunk, absl::Cord total) {
 void Exchanges::Deliver(const Ptr& exchange, size_t chunk, absl::Cord value) {
   LocalPass pass = exchange->NewPass(chunk);
   exchange->AddDestinations(pass);
-  if (pass.bytes == 0 || (pass.outputs.empty() && pass.result == nullptr)) {
+  if (pass.bytes == 0 || exchange->filled[chunk] ||
+      (pass.outputs.empty() && pass.result == nullptr)) {
     return FinishChunk(exchange);
   }
   pass.source = std::move(value);

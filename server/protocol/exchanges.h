@@ -71,6 +71,11 @@ class Exchanges {
 
   void OnTotal(HostId from, const peer::Message& message, absl::Time now);
 
+  // For this host's own sum of a chunk. If the chunk was sent straight from the one buffer that its
+  // total is for, returns that part, which the caller fills before it sends the total. The sum has
+  // just read those bytes, so this saves a pass over memory. Otherwise the result has no data.
+  Buffer TakeInPlace(const RoundId& id, size_t chunk, size_t bytes);
+
   // For a passive host's exchange that no other host will join.
   void Abandon(const RoundId& id) { open_.erase(id); }
 

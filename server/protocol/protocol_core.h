@@ -38,9 +38,9 @@ struct ProtocolCore {
   const absl::Duration progress_timeout;
   Context context;
   RoundMemory memory{context};
-  ChunkSums sums{context, memory};
   Groups groups;
   Exchanges exchanges{context, memory.residuals(), groups};
+  ChunkSums sums{context, memory, exchanges};
   Keys keys;
   Gathers gathers{context};
   Collectives collectives{context, exchanges, gathers, memory, keys.checkpoints()};

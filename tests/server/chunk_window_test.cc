@@ -58,7 +58,7 @@ TEST(ChunkWindow, FollowsANetworkThatChanges) {
   EXPECT_GE(Network::Bytes(window), far.bytes_per_second * far.round_trip);
 }
 
-TEST(ChunkWindow, KeepsEveryOwnerBusy) { EXPECT_EQ(ChunkWindow(100).Chunks(kChunk), 200); }
+TEST(ChunkWindow, KeepsEveryOwnerBusy) { EXPECT_EQ(ChunkWindow(16).Chunks(kChunk), 8 * 16); }
 
 Values Counting(size_t bytes) {
   Values values(bytes / sizeof(float));

@@ -106,8 +106,10 @@ TEST_P(KernelsTest, CombineCordsReadsPiecesThatSplitElements) {
       }
       ASSERT_GE(std::distance(cords[0].data.chunk_begin(), cords[0].data.chunk_end()),
                 output.size() / longest);
-      CombineCords(dtype, count, cords, output.data());
+      Bytes second(output.size());
+      CombineCords(dtype, count, cords, output.data(), second.data());
       EXPECT_TRUE(SameBits(output, reference::Sum(dtype, count, terms))) << Name(dtype);
+      EXPECT_TRUE(SameBits(second, output)) << Name(dtype);
     }
   }
 }
