@@ -96,7 +96,8 @@ struct Exchanges::Exchange {
   std::vector<bool> answered;
   std::vector<bool> filled;  // By TakeInPlace.
   size_t oldest_unanswered = 0;
-  std::optional<Cycle> cycle;  // That is being timed for the window.
+  size_t wire_bytes = layout.size(0);  // Of a chunk: once one is encoded, of that.
+  std::optional<Cycle> cycle;          // That is being timed for the window.
   size_t unfinished;
   std::map<size_t, Staged> staged;  // By chunk.
   std::optional<DenseValue::Update> update;
@@ -113,7 +114,7 @@ void Exchanges::Begin(ExchangePlan plan, Done done) {
 void Exchanges::ReduceChunks(const Ptr& exchange) {
   size_t end = exchange->layout.count();
   if (!exchange->alone && !exchange->plan.inputs.empty()) {
-    end = std::min(end, exchange->oldest_unanswered + window_.Chunks(exchange->layout.size(0)));
+    end = std::min(end, exchange->oldest_unanswered + window_.Chunks(exchange->wire_bytes));
   }
   while (exchange->next_chunk < end && exchange->reducing < kMostReducing) {
     ReduceChunk(exchange, exchange->next_chunk++);
@@ -182,6 +183,7 @@ void Exchanges::Forward(const Ptr& exchange, size_t chunk, absl::Cord partial) {
       },
       [this, exchange, chunk](const absl::Cord& encoded) {
         --exchange->reducing;
+        exchange->wire_bytes = encoded.size();
         SendPartial(*exchange, chunk, encoded);
         ReduceChunks(exchange);
       });
