@@ -28,6 +28,7 @@ cc_library(
     name = "streaming",
     srcs = ["streaming.cc"],
     hdrs = ["streaming.h"],
+    deps = ["@deps//:highway"],
 )
 
 cc_library(

@@ -140,8 +140,8 @@ absl::StatusOr<SenderPtr<v1::Reply>> OpenDirectStream(EventLoop& loop, Poller& p
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return absl::ErrnoToStatus(errno, "the daemon cannot make a socket");
   }
-  const auto stream = std::make_shared<DirectStream>(loop, poller, ends[0], patience,
-                                                     std::move(rpc), std::move(receiver));
+  auto stream = std::make_shared<DirectStream>(loop, poller, ends[0], patience, std::move(rpc),
+                                               std::move(receiver));
   GRADKV_RETURN_IF_ERROR(lifeline.Send(FramedSocket::kPacketId, FileDescriptor(ends[1])));
   stream->Listen();
   return stream;

@@ -27,7 +27,10 @@ size_t ChunkWindow::Chunks(size_t chunk_bytes) const {
 void ChunkWindow::OnCycle(absl::Duration cycle) {
   if (cycle <= absl::ZeroDuration()) return;
   shortest_cycle_ = bytes_ > kLeastWindow ? std::min(shortest_cycle_, cycle) : cycle;
-  const double factor = absl::FDivDuration(std::max(kWantedCycle, 1.25 * shortest_cycle_), cycle);
+  // A long cycle of a small window may be a slow link's. That of a large one is the distance.
+  const double headroom = bytes_ > 8 * kLeastWindow ? 2 : 1.25;
+  const double factor =
+      absl::FDivDuration(std::max(kWantedCycle, headroom * shortest_cycle_), cycle);
   bytes_ = std::clamp(bytes_ * std::clamp(factor, 0.75, 2.0), kLeastWindow, kMostWindow);
 }
 

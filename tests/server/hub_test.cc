@@ -64,8 +64,8 @@ TEST(Hub, PassesOnTheSearchForAMissingRank) {
 TEST(Hub, TellsOfALeaveAtOnceAndOfACloseByTheNextTick) {
   Simulation job(OneRankEach(6));
   Send(job, 5, Verb::kLeave);
-  std::vector<Ticket> barriers;
-  for (int rank = 0; rank < 5; ++rank) barriers.push_back(Send(job, rank, Verb::kBarrier));
+  std::vector<Ticket> barriers(5);
+  for (int rank = 0; rank < 5; ++rank) barriers[rank] = Send(job, rank, Verb::kBarrier);
   job.Run();
   EXPECT_THAT(barriers, testing::Each(Succeeded()));
 
