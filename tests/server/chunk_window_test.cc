@@ -44,7 +44,8 @@ TEST(ChunkWindow, FillsTheLinkAndQueuesLittle) {
     ChunkWindow window(2);
     const double cycle = network.Settle(window);
     EXPECT_GE(Network::Bytes(window), network.bytes_per_second * network.round_trip);
-    EXPECT_LE(cycle, 1.3 * std::max({0.02, 2 * network.round_trip, kMiB / network.bytes_per_second}));
+    EXPECT_LE(cycle,
+              1.3 * std::max({0.02, 2 * network.round_trip, kMiB / network.bytes_per_second}));
   }
 }
 
