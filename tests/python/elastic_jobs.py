@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import os
 import signal
+import socket
 import threading
 
 import numpy as np
@@ -69,7 +70,11 @@ def one_step(kv):
 
 def cut(kv):
     """Breaks the worker's connection, and leaves its daemon alive."""
-    kv._connection.line.attachment.session._stream.cancel()
+    stream = kv._connection.line.attachment.session._stream
+    if stream._direct:  # It would carry calls until the RPC's end is noticed.
+        with contextlib.suppress(OSError):  # An earlier cut has closed it.
+            stream._direct._socket.shutdown(socket.SHUT_RDWR)
+    stream.cancel()
 
 
 def freeze(daemon):
