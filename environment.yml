@@ -20,7 +20,10 @@ dependencies:
   - highs=1.15
   - pugixml=1.15
   - cli11=2.7
+  - prometheus-cpp=1.3
   - zlib=1.3  # For its pkg-config file, which gRPC's requires.
+  # Packages.
+  - patchelf=0.19
   # Tests, the demo's data, and checks.
   - gtest=1.18
   - python=3.12
@@ -32,7 +35,13 @@ dependencies:
   - safetensors=0.8
   - pytest=9.1
   - etcd=3.4
+  - grpcurl=1.9
+  - prometheus_client=0.26
+  - cmake=4.4
+  - make=4.4
+  - pyyaml=6.0
   - buildifier=8.5
+  - shellcheck=0.11
   - clang-tools=22
   - ruff=0.16
   - mypy=1.20

@@ -37,13 +37,14 @@ absl::StatusOr<Reply> Call(const Endpoint& endpoint,
                                                                    const Request&, Reply*),
                            const Request& request) {
   GRADKV_ASSIGN_OR_RETURN(const Address address, Address::Parse(endpoint.address));
-  const std::shared_ptr<grpc::Channel> channel = OpenChannel(address, absl::InfiniteDuration());
+  const std::shared_ptr<grpc::Channel> channel = OpenChannel(address, {}, absl::InfiniteDuration());
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + endpoint.timeout));
+  std::string token;
   if (!address.is_unix() && !endpoint.token_file.empty()) {
-    GRADKV_ASSIGN_OR_RETURN(const std::string token, ReadToken(endpoint.token_file));
-    AddToken(context, token);
+    GRADKV_ASSIGN_OR_RETURN(token, ReadToken(endpoint.token_file));
   }
+  Introduce(context, token);
   v1::Store::Stub stub(channel);
   Reply reply;
   const absl::Status status = FromGrpc((stub.*method)(&context, request, &reply));

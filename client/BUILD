@@ -102,6 +102,7 @@ cc_library(
     ],
     deps = [
         "//proto:address",
+        "//proto:credentials",
         "//tensor",
         "@deps//:protobuf",
     ],

@@ -23,7 +23,7 @@ absl::StatusOr<absl::Duration> Hello(v1::Store::Stub& stub, const std::string& t
                                      absl::Time deadline) {
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(deadline));
-  AddToken(context, token);
+  Introduce(context, token);
   v1::HelloReply reply;
   GRADKV_RETURN_IF_ERROR(FromGrpc(stub.Hello(&context, {}, &reply)));
   const double seconds = reply.liveness_seconds();
@@ -60,7 +60,7 @@ absl::StatusOr<Greeting> AwaitDaemon(const Settings& settings, absl::Time deadli
   for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
     // A new channel tries at once, where a used one would be backing off.
     const std::shared_ptr<v1::Store::Stub> stub =
-        v1::Store::NewStub(OpenChannel(settings.address, absl::InfiniteDuration()));
+        v1::Store::NewStub(OpenChannel(settings.address, {}, absl::InfiniteDuration()));
     const absl::StatusOr<absl::Duration> liveness = Hello(*stub, settings.token, deadline);
     // After the attempt, since the folder may have appeared during it.
     if (settings.address.path == DefaultSocketPath()) {

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/arguments.h"
+#include "proto/credentials.h"
 #include "tensor/status.h"
 #include "tensor/status_macros.h"
 

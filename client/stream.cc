@@ -23,8 +23,8 @@ class Stream::Rpc {
   Rpc(const Settings& settings, Greeting greeting, Listener listener)
       : greeting_(std::move(greeting)),
         listener_(std::move(listener)),
-        stub_(v1::Store::NewStub(OpenChannel(settings.address, greeting_.liveness))) {
-    AddToken(context_, settings.token);
+        stub_(v1::Store::NewStub(OpenChannel(settings.address, {}, greeting_.liveness))) {
+    Introduce(context_, settings.token);
     call_ = stub_->AsyncSession(&context_, &events_, &tags_.started);
   }
 

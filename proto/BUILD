@@ -63,11 +63,29 @@ cc_library(
 )
 
 cc_library(
+    name = "version",
+    hdrs = ["version.h"],
+)
+
+cc_library(
+    name = "credentials",
+    srcs = ["credentials.cc"],
+    hdrs = ["credentials.h"],
+    deps = [
+        "//tensor",
+        "@deps//:absl",
+        "@deps//:crypto",
+    ],
+)
+
+cc_library(
     name = "channel",
     srcs = ["channel.cc"],
     hdrs = ["channel.h"],
     deps = [
         ":address",
+        ":credentials",
+        ":version",
         "@deps//:grpc",
     ],
 )

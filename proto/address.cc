@@ -3,12 +3,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cerrno>
 #include <cstdlib>
-#include <fstream>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -60,25 +56,6 @@ std::string DefaultAddress() {
 
 std::string DescriptorSocketPath(std::string_view socket_path) {
   return absl::StrCat(socket_path, ".fd");
-}
-
-absl::StatusOr<std::string> ReadToken(const std::string& path) {
-  constexpr size_t kLongest = 1024;
-  std::ifstream file(path, std::ios::binary);
-  std::string text(2 * kLongest, '\0');
-  file.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (!file.is_open() || file.bad()) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot read the token file ", path));
-  }
-  text.resize(file.gcount());
-  const std::string_view token =
-      absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
-  if (token.empty() || token.size() > kLongest ||
-      !std::ranges::all_of(token, absl::ascii_isprint)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the token file ", path, " must hold one line of 1 to ", kLongest, " ASCII characters"));
-  }
-  return std::string(token);
 }
 
 }  // namespace gradkv

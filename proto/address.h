@@ -1,7 +1,7 @@
 #ifndef GRADKV_PROTO_ADDRESS_H_
 #define GRADKV_PROTO_ADDRESS_H_
 
-// Where a daemon is, and what lets a caller in.
+// Where a daemon is.
 
 #include <cstddef>
 #include <string>
@@ -32,9 +32,6 @@ std::string DefaultAddress();
 // The descriptor socket that goes with a daemon's Unix socket, and the size of its tickets.
 std::string DescriptorSocketPath(std::string_view socket_path);
 inline constexpr size_t kTicketBytes = 16;
-
-// The token in a file, without a byte-order mark or white space around it.
-absl::StatusOr<std::string> ReadToken(const std::string& path);
 
 }  // namespace gradkv
 

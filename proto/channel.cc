@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "proto/version.h"
 
 namespace gradkv {
 namespace {
@@ -27,8 +28,8 @@ std::vector<std::pair<std::string, int>> KeepaliveArguments(absl::Duration liven
   };
 }
 
-std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, absl::Duration liveness,
-                                           bool pings) {
+std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, const Tls& tls,
+                                           absl::Duration liveness, bool pings) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -52,7 +53,13 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, absl::Duratio
   // The scheme is spelt out, or a host named "dns" or "xds" would be taken for one.
   const std::string target =
       address.is_unix() ? UnixUri(address.path) : "dns:///" + address.ToString();
-  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  if (address.is_unix() || !tls.enabled()) {
+    return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  }
+  // The authority is the name that the server's certificate is checked against.
+  if (!tls.name.empty()) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, tls.name);
+  return grpc::CreateCustomChannel(target, grpc::SslCredentials({tls.ca, tls.key, tls.cert}),
+                                   arguments);
 }
 
 std::string UnixUri(std::string_view path) {
@@ -65,7 +72,8 @@ std::string UnixUri(std::string_view path) {
   return uri;
 }
 
-void AddToken(grpc::ClientContext& context, std::string_view token) {
+void Introduce(grpc::ClientContext& context, std::string_view token) {
+  context.AddMetadata(kProtocolHeader, absl::StrCat(kOldestProtocol, "-", kProtocol));
   if (!token.empty()) context.AddMetadata(kTokenHeader, absl::StrCat(kTokenPrefix, token));
 }
 

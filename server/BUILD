@@ -51,6 +51,8 @@ cc_library(
     deps = [
         ":daemon",
         "//proto:address",
+        "//proto:credentials",
+        "//proto:version",
         "//server/api",
         "//server/cluster",
         "//server/cluster/etcd",

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "proto/address.h"
+#include "proto/credentials.h"
 #include "server/cluster/etcd/config.h"
 #include "server/local/local_options.h"
 #include "topology/machine.h"
@@ -34,7 +35,7 @@ struct Config {
   std::optional<Address> advertise;  // By default, worked out from the other addresses.
   std::optional<Address> coordinator;
 
-  // TCP needs one of these two.
+  // TCP needs one of these two, or else `tls` with an authority for callers' certificates.
   std::string token;
   bool insecure = false;
 
@@ -55,6 +56,17 @@ struct Config {
   LocalReduce local_reduce = LocalReduce::kTree;
 
   EtcdConfig etcd;  // In place of `coordinator`.
+
+  std::string read_token;  // Lets a caller on TCP read, and change nothing.
+  Tls tls;                 // For all of its TCP but etcd's and the metrics'.
+
+  std::optional<size_t> max_tensor_size;  // By default, the memory limit.
+  int max_keys = 1'000'000;               // In one job.
+  int max_jobs = 1024;
+  int max_connections = 16384;
+
+  std::optional<Address> metrics;  // Where Prometheus fetches them.
+  std::string trace_dir;           // Empty: no trace.
 };
 
 }  // namespace gradkv

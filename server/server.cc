@@ -11,6 +11,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/random/random.h"
 #include "absl/synchronization/notification.h"
+#include "proto/version.h"
 #include "server/api/listener.h"
 #include "server/api/session.h"
 #include "server/api/translate.h"
@@ -57,7 +58,7 @@ class Assembly final : public Server, public Handlers {
         budget_(config_.memory_limit, HostName()),
         pool_(config_.threads),
         loop_(pool_),
-        dialer_(NewGrpcDialer(loop_, config_.token, config_.liveness_timeout)),
+        dialer_(NewGrpcDialer(loop_, {config_.token, config_.tls}, config_.liveness_timeout)),
         coordinator_(loop_) {}
 
   ~Assembly() override {
@@ -114,7 +115,8 @@ class Assembly final : public Server, public Handlers {
     self.set_id(absl::Uniform<uint64_t>(absl::BitGen()));
     self.set_host(HostName());
     self.set_never_helps(config_.never_help);
-    self.set_protocol(kPeerProtocol);
+    self.set_protocol(kProtocol);
+    self.set_version(kVersion);
     self.set_nic_bits_per_second(config_.nic_bits_per_second);
     if (listener_->port() != 0) {
       Address address = config_.advertise.value_or(Address{.host = reachable_host});

@@ -18,11 +18,14 @@ _LIBRARIES = {
         "synchronization",
         "time",
     ]],
+    "absl_log": ["absl_log_globals", "absl_log_initialize", "absl_log_sink_registry"],
     "cli11": ["CLI11"],
+    "crypto": ["libcrypto"],
     "grpc": ["grpc++", "protobuf"],
     "gtest_main": ["gmock_main"],
     "highs": ["highs"],
     "highway": ["libhwy"],
+    "prometheus": ["prometheus-cpp-pull"],
     "protobuf": ["protobuf"],
     "pugixml": ["pugixml"],
     "spdlog": ["spdlog"],
@@ -30,7 +33,7 @@ _LIBRARIES = {
 
 _BUILD = """
 package(default_visibility = ["//visibility:public"])
-exports_files(["bin/clang-tidy", "bin/grpc_cpp_plugin", "bin/nvcc", "bin/protoc", "bin/python"])
+exports_files(glob(["bin/*"]))
 cc_library(
     name = "cuda",
     srcs = ["cuda/lib/libcudart_static.a"],
@@ -39,6 +42,7 @@ cc_library(
     linkopts = ["-ldl", "-lrt", "-pthread"],
 )
 cc_library(name = "cuda_header", hdrs = ["cuda/include/cuda.h"], includes = ["cuda/include"])
+cc_library(name = "grpc_reflection", linkopts = ["-lgrpc++_reflection"], deps = [":grpc"])
 cc_library(name = "nvml_header", hdrs = ["cuda/include/nvml.h"], includes = ["cuda/include"])
 """
 

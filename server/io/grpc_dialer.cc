@@ -16,12 +16,12 @@ namespace peer = v1::peer;
 
 class GrpcDialer final : public Dialer {
  public:
-  GrpcDialer(EventLoop& loop, std::string token, absl::Duration liveness)
-      : loop_(loop), token_(std::move(token)), liveness_(liveness) {}
+  GrpcDialer(EventLoop& loop, Credentials credentials, absl::Duration liveness)
+      : loop_(loop), credentials_(std::move(credentials)), liveness_(liveness) {}
 
   SenderPtr<peer::Frame> Link(const Address& address, bool watched,
                               Receiver<v1::Error> receiver) override {
-    peer::Peer::Stub stub(OpenChannel(address, liveness_, /*pings=*/watched));
+    peer::Peer::Stub stub(OpenChannel(address, credentials_.tls, liveness_, /*pings=*/watched));
     return Open<peer::Frame>(std::move(receiver), [&stub](auto* context, auto* reactor) {
       stub.async()->Link(context, reactor);
     });
@@ -29,14 +29,14 @@ class GrpcDialer final : public Dialer {
 
   SenderPtr<peer::Attendance> Attend(const Address& address,
                                      Receiver<peer::ClusterState> receiver) override {
-    peer::Coordinator::Stub stub(OpenChannel(address, liveness_));
+    peer::Coordinator::Stub stub(OpenChannel(address, credentials_.tls, liveness_));
     return Open<peer::Attendance>(std::move(receiver), [&stub](auto* context, auto* reactor) {
       stub.async()->Attend(context, reactor);
     });
   }
 
   SenderPtr<v1::Request> Session(const Address& address, Receiver<v1::Reply> receiver) override {
-    v1::Store::Stub stub(OpenChannel(address, liveness_));
+    v1::Store::Stub stub(OpenChannel(address, credentials_.tls, liveness_));
     return Open<v1::Request>(std::move(receiver), [&stub](auto* context, auto* reactor) {
       stub.async()->Session(context, reactor);
     });
@@ -58,7 +58,7 @@ class GrpcDialer final : public Dialer {
     };
     SenderPtr<Out> sender = ClientStream<Out, In>::Start(
         loop_, std::move(receiver), [&](grpc::ClientContext& context, auto* reactor) {
-          AddToken(context, token_);
+          Introduce(context, credentials_.token);
           call(&context, reactor);
         });
     open_[serial] = [sender] { sender->Close(absl::CancelledError()); };
@@ -66,7 +66,7 @@ class GrpcDialer final : public Dialer {
   }
 
   EventLoop& loop_;
-  const std::string token_;
+  const Credentials credentials_;
   const absl::Duration liveness_;
   std::map<uint64_t, std::function<void()>> open_;
   uint64_t last_serial_ = 0;
@@ -74,8 +74,9 @@ class GrpcDialer final : public Dialer {
 
 }  // namespace
 
-std::unique_ptr<Dialer> NewGrpcDialer(EventLoop& loop, std::string token, absl::Duration liveness) {
-  return std::make_unique<GrpcDialer>(loop, std::move(token), liveness);
+std::unique_ptr<Dialer> NewGrpcDialer(EventLoop& loop, Credentials credentials,
+                                      absl::Duration liveness) {
+  return std::make_unique<GrpcDialer>(loop, std::move(credentials), liveness);
 }
 
 }  // namespace gradkv

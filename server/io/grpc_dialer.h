@@ -2,15 +2,16 @@
 #define GRADKV_SERVER_IO_GRPC_DIALER_H_
 
 #include <memory>
-#include <string>
 
 #include "absl/time/time.h"
+#include "proto/credentials.h"
 #include "server/io/event_loop.h"
 #include "server/io/stream.h"
 
 namespace gradkv {
 
-std::unique_ptr<Dialer> NewGrpcDialer(EventLoop& loop, std::string token, absl::Duration liveness);
+std::unique_ptr<Dialer> NewGrpcDialer(EventLoop& loop, Credentials credentials,
+                                      absl::Duration liveness);
 
 }  // namespace gradkv
 

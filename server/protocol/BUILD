@@ -11,6 +11,7 @@ cc_library(
     deps = [
         "//proto:convert",
         "//proto:peer",
+        "//proto:version",
         "//server/batches",
         "//server/checkpoint",
         "//server/codecs",

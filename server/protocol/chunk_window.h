@@ -11,7 +11,7 @@ namespace gradkv {
 //
 // A host that sent all its partials at once would fill the queues of the network. TCP's flows then
 // advance unevenly, each sum waits for the slowest, and links idle at the end. So the window
-// follows what the links carry in a short time, or in a little over a round trip if that is long.
+// follows what the links carry in a short time, or in up to two round trips if those are long.
 // Each exchange has the window to itself, so none ever waits for another.
 class ChunkWindow {
  public:

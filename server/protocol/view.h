@@ -18,8 +18,7 @@ namespace gradkv {
 inline constexpr int kMaxWorldSize = 1 << 16;
 inline constexpr size_t kMaxChunkBytes = size_t{2} << 20;
 
-inline constexpr uint32_t kPeerProtocol = 1;  // This daemon's DaemonInfo.protocol.
-inline constexpr HostId kHub{0};              // In a view that has one.
+inline constexpr HostId kHub{0};  // In a view that has one.
 
 // A job's daemons and workers, checked and indexed. Hosts with workers come first.
 class View {
@@ -51,8 +50,8 @@ class View {
     return {shares_, name, bytes, {proto_.chunk_bytes()}};
   }
 
-  // For a tensor that travels uncompressed, so that its result does not depend on the cut. Links
-  // idle while the first chunk goes out and the last comes back, so slow ones get smaller chunks.
+  // For a tensor that travels uncompressed. Links idle while the first chunk goes out and the last
+  // comes back, so slow ones get smaller chunks.
   ChunkLayout PlainLayout(std::string_view name, size_t bytes) const {
     return {shares_, name, bytes, plain_cut_};
   }

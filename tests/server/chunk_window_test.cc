@@ -8,6 +8,7 @@
 #include <numeric>
 #include <vector>
 
+#include "proto/version.h"
 #include "tests/server/scripting.h"
 
 namespace gradkv {
@@ -97,13 +98,13 @@ TEST(ChunkWindow, NoOrderOfNamesDeadlocks) {
   }
 }
 
-size_t PlainChunk(const std::vector<double>& speeds, uint32_t protocol = kPeerProtocol) {
+size_t PlainChunk(const std::vector<double>& speeds, uint32_t protocol = kProtocol) {
   peer::View view;
   view.set_chunk_bytes(4 * kChunk);
   for (const double speed : speeds) {
     peer::View::Host& host = *view.add_hosts();
     host.mutable_daemon()->set_nic_bits_per_second(speed);
-    host.mutable_daemon()->set_protocol(view.hosts_size() == 1 ? protocol : kPeerProtocol);
+    host.mutable_daemon()->set_protocol(view.hosts_size() == 1 ? protocol : kProtocol);
     host.set_share(1 / static_cast<double>(speeds.size()));
     host.add_workers()->set_rank(view.hosts_size() - 1);
   }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "proto/version.h"
 
 namespace gradkv {
 namespace {
@@ -26,7 +27,7 @@ struct DialledLink final : Sender<peer::Frame> {
 
 class Links : public testing::Test, public Dialer {
  protected:
-  static View ViewOf(int hosts, uint32_t protocol = kPeerProtocol) {
+  static View ViewOf(int hosts, uint32_t protocol = kProtocol) {
     peer::View view;
     view.set_job("job");
     view.set_chunk_bytes(64);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "proto/version.h"
 #include "server/protocol/hub.h"
 
 namespace gradkv {
@@ -20,7 +21,7 @@ View MakeView(const Simulation::Options& options) {
     host.mutable_daemon()->set_id(options.seed * 100 + i);
     host.mutable_daemon()->set_host(absl::StrCat("h", i));
     if (options.released_host != static_cast<int>(i))
-      host.mutable_daemon()->set_protocol(kPeerProtocol);
+      host.mutable_daemon()->set_protocol(kProtocol);
     host.set_share(options.shares.empty() ? 1 / static_cast<double>(options.ranks.size())
                                           : options.shares[i]);
     for (const int rank : options.ranks[i]) host.add_workers()->set_rank(rank);

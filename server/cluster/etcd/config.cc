@@ -1,9 +1,7 @@
 #include "server/cluster/etcd/config.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <cstddef>
-#include <fstream>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -18,7 +16,6 @@ namespace gradkv {
 namespace {
 
 constexpr size_t kLongestClusterName = 256;
-constexpr size_t kLongestPemFile = size_t{4} << 20;
 
 absl::Status Invalid(const auto&... words) {
   return absl::InvalidArgumentError(absl::StrCat(words...));
@@ -42,24 +39,6 @@ absl::StatusOr<EtcdUrl> ParseUrl(std::string_view text) {
   }
   url.address = *address;
   return url;
-}
-
-// `kind` is how the name in a block's first and last line ends.
-absl::StatusOr<std::string> ReadPem(const std::string& path, std::string_view kind) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(kLongestPemFile + 1, '\0');
-  file.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (!file.is_open() || file.bad()) return absl::ErrnoToStatus(errno, "cannot read " + path);
-  text.resize(file.gcount());
-  if (text.size() > kLongestPemFile) {
-    return Invalid(path, " has over ", kLongestPemFile >> 20, " MiB, too much for a PEM file");
-  }
-  const std::string mark = absl::StrCat(" ", kind, "-----");
-  if (text.find(mark) == text.rfind(mark)) {
-    return Invalid(path, " has no whole ", absl::AsciiStrToLower(kind), " in PEM format");
-  }
-  text.shrink_to_fit();
-  return text;
 }
 
 bool HasScheme(const EtcdConfig& config, std::string_view scheme) {
@@ -103,18 +82,6 @@ std::string EtcdConfig::Spell(const EtcdUrl& url) const {
 std::string EtcdConfig::SpellUrls() const {
   return absl::StrJoin(urls, ",",
                        [this](std::string* out, const auto& url) { *out += Spell(url); });
-}
-
-absl::StatusOr<std::string> ReadCertificates(const std::string& path) {
-  return ReadPem(path, "CERTIFICATE");
-}
-
-absl::StatusOr<std::string> ReadPrivateKey(const std::string& path) {
-  GRADKV_ASSIGN_OR_RETURN(std::string text, ReadPem(path, "PRIVATE KEY"));
-  if (absl::StrContains(text, "ENCRYPTED")) {
-    return Invalid(path, " is encrypted; `openssl pkey` writes a copy that is not");
-  }
-  return text;
 }
 
 }  // namespace gradkv

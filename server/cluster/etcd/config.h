@@ -38,10 +38,6 @@ struct EtcdConfig {
   std::string key;
 };
 
-// The text of a PEM file, which must have what the name says.
-absl::StatusOr<std::string> ReadCertificates(const std::string& path);
-absl::StatusOr<std::string> ReadPrivateKey(const std::string& path);
-
 }  // namespace gradkv
 
 #endif  // GRADKV_SERVER_CLUSTER_ETCD_CONFIG_H_

@@ -211,7 +211,7 @@ class BareGrpc : public Player, grpc::CallbackGenericService {
   void Call(int port) {
     const auto address = Address::Parse("127.0.0.1:" + std::to_string(port));
     CHECK_OK(address);
-    grpc::GenericStubCallback(OpenChannel(*address, kLiveness, /*pings=*/false))
+    grpc::GenericStubCallback(OpenChannel(*address, {}, kLiveness, /*pings=*/false))
         .PrepareBidiStreamingCall(&context_, "/Bare/Swap", {}, &client_end_);
     client_end_.Read();
     client_end_.StartCall();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "proto/version.h"
 #include "server/protocol/elastic/succession.h"
 #include "server/protocol/hub.h"
 #include "tests/server/calls.h"
@@ -16,7 +17,7 @@ constexpr absl::Duration kTick = absl::Milliseconds(100);
 v1::DaemonInfo InfoOf(int host, uint64_t id) {
   v1::DaemonInfo info;
   info.set_id(id);
-  info.set_protocol(kPeerProtocol);
+  info.set_protocol(kProtocol);
   info.set_host(absl::StrCat("h", host));
   info.set_address(absl::StrCat("h", host, ":7070"));
   return info;
