@@ -44,6 +44,12 @@ v1::Request JoinRequest(const Settings& settings, absl::Time deadline) {
   return request;
 }
 
+// What a daemon ends a session with that it does not let begin. Trying again would not help.
+bool IsRefusal(const absl::Status& status) {
+  return absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status) ||
+         absl::IsFailedPrecondition(status) || absl::IsResourceExhausted(status);
+}
+
 void AppendPart(v1::Reply& whole, v1::Reply part) {
   absl::Cord data = whole.data();
   whole.clear_data();  // Leaves `data` the only owner, so that it grows in place.
@@ -127,7 +133,7 @@ Connection::Connection(const Settings& settings, Greeting greeting,
                      const absl::MutexLock lock(mutex_);
                      return !pending_.empty();
                    },
-               .on_end = [this](const std::string& cause) { OnEnd(cause); }}) {}
+               .on_end = [this](const absl::Status& cause) { OnEnd(cause); }}) {}
 
 void Connection::Send(v1::Request request, std::string what, OnAnswer on_answer) {
   absl::ReleasableMutexLock lock(mutex_);
@@ -187,6 +193,7 @@ void Connection::Shut() {
 }
 
 void Connection::OnReply(v1::Reply frame) {
+  heard_ = true;
   if (incomplete_) {
     AppendPart(*incomplete_, std::move(frame));
   } else {
@@ -195,7 +202,7 @@ void Connection::OnReply(v1::Reply frame) {
   if (incomplete_->more()) return;
   Answer answer{.reply = std::move(*incomplete_)};
   incomplete_.reset();
-  if (answer.reply.dismissed()) return OnEnd(answer.reply.error().message());
+  if (answer.reply.dismissed()) return OnEnd(FromProto(answer.reply.error()));
   const v1::Segment& segment = answer.reply.segment();
   if (answer.reply.has_segment() && segment.ipc_handle().empty() && has_shared_memory_) {
     answer.segment = descriptors_->Map(segment.id(), segment.size());
@@ -221,10 +228,12 @@ absl::Status Connection::GoDirect() {
   return stream_.Divert(socket);
 }
 
-void Connection::OnEnd(const std::string& cause) {
-  const absl::Status lost = absl::UnavailableError(absl::StrCat(loss_, " (", cause, ")"));
+void Connection::OnEnd(const absl::Status& cause) {
+  const bool refused = !heard_ && IsRefusal(cause);
+  const absl::Status lost =
+      refused ? cause : absl::UnavailableError(absl::StrCat(loss_, " (", cause.message(), ")"));
   absl::ReleasableMutexLock lock(mutex_);
-  dropped_ = elastic_ && !answered_last_;
+  dropped_ = elastic_ && !answered_last_ && !refused;
   refusal_.Update(lost);
   absl::btree_map<uint64_t, Pending> calls = std::exchange(pending_, {});
   lock.Release();

@@ -96,7 +96,7 @@ class Connection {
   void QueueFrames(v1::Request request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void OnReply(v1::Reply frame);
   absl::Status GoDirect();
-  void OnEnd(const std::string& cause);
+  void OnEnd(const absl::Status& cause);
   void Shut();
 
   const std::string loss_;  // "rank 5 lost its daemon at ..."
@@ -109,6 +109,7 @@ class Connection {
 
   // For the stream's thread alone.
   std::optional<v1::Reply> incomplete_;
+  bool heard_ = false;
   bool answered_last_ = false;  // So the stream's end is no loss.
 
   absl::once_flag close_once_;

@@ -34,9 +34,9 @@ absl::Status Refused(const Settings& settings, const absl::Status& refusal) {
   const std::string daemon = absl::StrCat("the daemon at ", settings.address.ToString());
   if (!absl::IsUnauthenticated(refusal))
     return WithContext(daemon + " refused this client", refusal);
-  return absl::UnauthenticatedError(
-      absl::StrCat(daemon, settings.token.empty() ? " needs a token" : " refused the token",
-                   "; set GRADKV_TOKEN_FILE or token_file to a copy of the daemon's --token-file"));
+  return absl::UnauthenticatedError(absl::StrCat(
+      daemon, settings.credentials.token.empty() ? " needs a token" : " refused the token",
+      "; set GRADKV_TOKEN_FILE or token_file to a copy of the daemon's --token-file"));
 }
 
 absl::Status NoDaemon(const Settings& settings, const absl::Status& last_cause) {
@@ -59,15 +59,16 @@ absl::StatusOr<Greeting> AwaitDaemon(const Settings& settings, absl::Time deadli
   absl::Status last_cause;
   for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
     // A new channel tries at once, where a used one would be backing off.
-    const std::shared_ptr<v1::Store::Stub> stub =
-        v1::Store::NewStub(OpenChannel(settings.address, {}, absl::InfiniteDuration()));
-    const absl::StatusOr<absl::Duration> liveness = Hello(*stub, settings.token, deadline);
+    const std::shared_ptr<v1::Store::Stub> stub = v1::Store::NewStub(
+        OpenChannel(settings.address, settings.credentials.tls, absl::InfiniteDuration()));
+    const absl::StatusOr<absl::Duration> liveness =
+        Hello(*stub, settings.credentials.token, deadline);
     // After the attempt, since the folder may have appeared during it.
     if (settings.address.path == DefaultSocketPath()) {
       GRADKV_RETURN_IF_ERROR(CheckSocketFolder(settings.address.path));
     }
     if (liveness.ok()) {
-      return Greeting{*liveness, [stub, token = settings.token, limit = *liveness] {
+      return Greeting{*liveness, [stub, token = settings.credentials.token, limit = *liveness] {
                         const auto again = Hello(*stub, token, absl::Now() + limit);
                         return absl::IsDeadlineExceeded(again.status());
                       }};

@@ -14,7 +14,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/arguments.h"
-#include "proto/credentials.h"
 #include "tensor/status.h"
 #include "tensor/status_macros.h"
 
@@ -137,6 +136,17 @@ absl::Status ResolveElastic(const ConnectOptions& options, Settings& settings) {
   return CheckUtf8("the checkpoint's folder", options.checkpoint);
 }
 
+absl::StatusOr<Credentials> ReadCredentials(const ConnectOptions& options) {
+  const CredentialFiles files = {
+      .token_file = OptionOrVariable(options.token_file, "GRADKV_TOKEN_FILE"),
+      .tls_ca = OptionOrVariable(options.tls_ca, "GRADKV_TLS_CA"),
+      .tls_cert = OptionOrVariable(options.tls_cert, "GRADKV_TLS_CERT"),
+      .tls_key = OptionOrVariable(options.tls_key, "GRADKV_TLS_KEY"),
+      .tls_name = OptionOrVariable(options.tls_name, "GRADKV_TLS_NAME"),
+  };
+  return files.Read();
+}
+
 absl::StatusOr<absl::Duration> ResolveTimeout(std::optional<absl::Duration> option) {
   GRADKV_RETURN_IF_ERROR(CheckTimeout(option));
   if (option) return *option;
@@ -156,9 +166,8 @@ absl::StatusOr<Settings> Settings::Resolve(const ConnectOptions& options) {
   GRADKV_ASSIGN_OR_RETURN(
       settings.address,
       Address::Parse(options.address.empty() ? DefaultAddress() : options.address));
-  const std::string token_file = OptionOrVariable(options.token_file, "GRADKV_TOKEN_FILE");
-  if (!settings.address.is_unix() && !token_file.empty()) {
-    GRADKV_ASSIGN_OR_RETURN(settings.token, ReadToken(token_file));
+  if (!settings.address.is_unix()) {
+    GRADKV_ASSIGN_OR_RETURN(settings.credentials, ReadCredentials(options));
   }
   settings.job = OptionOrVariable(options.job, "GRADKV_JOB");
   GRADKV_RETURN_IF_ERROR(ResolveElastic(options, settings));

@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "client/options.h"
 #include "proto/address.h"
+#include "proto/credentials.h"
 
 namespace gradkv::client {
 
@@ -18,7 +19,7 @@ struct Settings {
   static absl::StatusOr<Settings> Resolve(const ConnectOptions& options);
 
   Address address;
-  std::string token;  // Empty on a Unix socket.
+  Credentials credentials;  // None on a Unix socket.
   std::string job;
   std::optional<int> rank;  // None for a reader. In an elastic job, always 0 of 1.
   int world_size = 0;

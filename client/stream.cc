@@ -23,8 +23,9 @@ class Stream::Rpc {
   Rpc(const Settings& settings, Greeting greeting, Listener listener)
       : greeting_(std::move(greeting)),
         listener_(std::move(listener)),
-        stub_(v1::Store::NewStub(OpenChannel(settings.address, {}, greeting_.liveness))) {
-    Introduce(context_, settings.token);
+        stub_(v1::Store::NewStub(
+            OpenChannel(settings.address, settings.credentials.tls, greeting_.liveness))) {
+    Introduce(context_, settings.credentials.token);
     call_ = stub_->AsyncSession(&context_, &events_, &tags_.started);
   }
 
@@ -42,7 +43,7 @@ class Stream::Rpc {
         OnWritten(ok);
       }
     }
-    End(status_.ok() ? "it ended the session" : status_.error_message());
+    End(status_.ok() ? absl::UnavailableError("it ended the session") : FromGrpc(status_));
     events_.Shutdown();
     while (events_.Next(&tag, &ok)) {
     }
@@ -113,7 +114,8 @@ class Stream::Rpc {
     given_up_ = true;
     StopWriting();
     context_.TryCancel();
-    End(absl::StrCat("silent for ", absl::ToDoubleSeconds(greeting_.liveness), " s"));
+    End(absl::UnavailableError(
+        absl::StrCat("silent for ", absl::ToDoubleSeconds(greeting_.liveness), " s")));
   }
 
   void StopWriting() {
@@ -127,10 +129,10 @@ class Stream::Rpc {
     if (!reading_ && !writing_) call_->Finish(&status_, &tags_.finished);
   }
 
-  void End(std::string cause) {
+  void End(const absl::Status& cause) {
     if (ended_.HasBeenNotified()) return;
     if (direct_) direct_->Finish();
-    listener_.on_end(std::move(cause));
+    listener_.on_end(cause);
     ended_.Notify();
   }
 

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <string>
 #include <thread>
 
 #include "absl/status/status.h"
@@ -23,7 +22,7 @@ class Stream {
   struct Listener {
     std::function<void(v1::Reply)> on_reply;
     std::function<bool()> expects_reply;
-    std::function<void(std::string cause)> on_end;  // Once, and last.
+    std::function<void(const absl::Status& cause)> on_end;  // Once, and last.
   };
 
   Stream(const Settings& settings, Greeting greeting, Listener listener);

@@ -158,8 +158,9 @@ TEST(Settings, RefuseABadJobNameOrAddress) {
 TEST(Settings, ReadTheTokenOnlyForTcp) {
   const std::string file = testing::TempDir() + "/token";
   std::ofstream(file) << "secret\r\n";
-  EXPECT_EQ(Resolve({{"GRADKV_TOKEN_FILE", file}}, {.address = "127.0.0.1:7"})->token, "secret");
-  EXPECT_EQ(Resolve({{"GRADKV_TOKEN_FILE", file}}, {.address = "unix:s"})->token, "");
+  EXPECT_EQ(Resolve({{"GRADKV_TOKEN_FILE", file}}, {.address = "127.0.0.1:7"})->credentials.token,
+            "secret");
+  EXPECT_EQ(Resolve({{"GRADKV_TOKEN_FILE", file}}, {.address = "unix:s"})->credentials.token, "");
   EXPECT_THAT(Resolve({}, {.address = "127.0.0.1:7", .token_file = file + "s"}).status().message(),
               HasSubstr(file + "s"));
 }
