@@ -33,7 +33,10 @@ _LIBRARIES = {
 
 _BUILD = """
 package(default_visibility = ["//visibility:public"])
-exports_files(glob(["bin/*"]))
+exports_files(["bin/" + program for program in [
+    "clang-tidy", "cmake", "grpc_cpp_plugin", "grpcurl", "nvcc", "patchelf", "protoc", "python",
+    "shellcheck",
+]])
 cc_library(
     name = "cuda",
     srcs = ["cuda/lib/libcudart_static.a"],
