@@ -1,3 +1,8 @@
+exports_files(
+    ["certificates.py"],
+    visibility = ["//tests:__subpackages__"],
+)
+
 # Tests spend their time in the daemons, and compile much faster without optimization.
 QUICK = [
     "-O0",
