@@ -103,6 +103,7 @@ struct Call {
 
   // The protocol's own notes.
   std::optional<RoundId> round;  // That it waits for.
+  absl::Time arrival = absl::InfiniteFuture();
   absl::Time deadline = absl::InfiniteFuture();
   bool overdue = false;
 };

@@ -137,6 +137,11 @@ Actions JobProtocol::OnFailure(const absl::Status& cause, absl::Time now) {
   return Settle(now);
 }
 
+Actions JobProtocol::OnSurvey(absl::Time now) {
+  core_.survey.Begin(now);
+  return Settle(now);
+}
+
 Actions JobProtocol::OnAfterlifeEnds(absl::Time now) {
   afterlife_ends_ = true;
   return Settle(now);

@@ -34,6 +34,7 @@ class JobProtocol {
   Actions OnMessage(HostId from, peer::Message message, absl::Time now);
   Actions OnTaskDone(uint64_t task, const absl::Status& status, absl::Time now);
   Actions OnTick(absl::Time now);  // Looks for overdue calls.
+  Actions OnSurvey(absl::Time now);
 
   Actions OnWorkerLost(Rank rank, std::string_view why, absl::Time now);
   Actions OnHostLost(HostId host, std::string_view why, absl::Time now);
@@ -62,6 +63,7 @@ class JobProtocol {
   bool over() const { return (finished_ || !failure().ok()) && !context_.has_tasks(); }
 
   const View& view() const { return context_.view(); }
+  const Survey& survey() const { return core_.survey; }
   bool HasClosed(Rank rank) const { return context_.departures().closed(rank); }
   uint64_t completed_rounds() const {
     return keys_.rounds().completed() + core_.collectives.completed();

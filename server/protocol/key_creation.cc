@@ -188,6 +188,7 @@ absl::Status KeyCreation::Prepare(const RoundId& id, Offer& offer) {
   if (frozen_ && offer.by_reader) return StillLoading();
   GRADKV_RETURN_IF_ERROR(CheckGroup(offer));
   if (!context_.local_ranks().empty()) {
+    GRADKV_RETURN_IF_ERROR(context_.budget().CheckKeys(store_.size() + offers_.size()));
     const PartSet parts = directory_.PartsOn(context_.self(), id.name, offer.definition);
     GRADKV_ASSIGN_OR_RETURN(
         offer.key, StoredKey::Create(offer.definition, id.generation, parts, context_.budget()));

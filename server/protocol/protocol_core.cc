@@ -1,5 +1,6 @@
 #include "server/protocol/protocol_core.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "server/protocol/hub.h"
@@ -20,6 +21,7 @@ ProtocolCore::ProtocolCore(View view, HostId self, Store& store, MemoryBudget& b
 
 void ProtocolCore::Admit(const CallPtr& call, absl::Time now) {
   if (call->timeout == absl::ZeroDuration()) call->timeout = progress_timeout;
+  call->arrival = std::min(call->arrival, now);  // It may come from an earlier view.
   if (!context.calls().Add(call) || !context.failure().ok()) return;
   watchdog.Note(*call, now);
   context.order().Add(call);
@@ -61,8 +63,9 @@ void ProtocolCore::Receive(HostId from, peer::Message message, absl::Time now) {
     case peer::Message::kInquiry:
     case peer::Message::kAbsentees:
       if (const std::optional<HostId> sender = FollowRoute(context, from, message)) {
-        message.has_inquiry() ? watchdog.OnInquiry(*sender, message, now)
-                              : watchdog.OnAbsentees(*sender, message, now);
+        if (message.has_inquiry()) return watchdog.OnInquiry(*sender, message, now);
+        if (survey.OnAbsentees(*sender, message.absentees())) return;
+        watchdog.OnAbsentees(*sender, message, now);
       }
       return;
     default:

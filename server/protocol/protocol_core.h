@@ -12,6 +12,7 @@
 #include "server/protocol/gathers.h"
 #include "server/protocol/keys.h"
 #include "server/protocol/round_memory.h"
+#include "server/protocol/survey.h"
 #include "server/protocol/watchdog.h"
 
 namespace gradkv {
@@ -45,6 +46,7 @@ struct ProtocolCore {
   Gathers gathers{context};
   Collectives collectives{context, exchanges, gathers, memory, keys.checkpoints()};
   Watchdog watchdog;
+  Survey survey{context, keys};
 };
 
 }  // namespace gradkv

@@ -38,19 +38,6 @@ absl::Status CheckFits(const KeyDefinition& key, const Call& call) {
   }
 }
 
-v1::Reply List(const Store& store) {
-  v1::Reply reply;
-  for (const auto& [name, key] : store) {
-    v1::KeyInfo& info = *reply.add_keys();
-    KeyDefinition definition = key->definition();
-    definition.rule.optimizer = key->optimizer();
-    definition.WriteTo(info);
-    info.set_key(name);
-    info.set_round(key->next_round() - 1);
-  }
-  return reply;
-}
-
 absl::StatusOr<v1::Reply> Pull(const Store& store, const Call& call) {
   GRADKV_ASSIGN_OR_RETURN(const std::shared_ptr<StoredKey> key, FindKey(store, call));
   GRADKV_ASSIGN_OR_RETURN(const absl::Cord value, PinValue(*key));
@@ -78,10 +65,28 @@ bool IsLocalRead(const Store& store, const Call& call) {
 }
 
 v1::Reply Read(const Store& store, const Call& call) {
-  if (call.verb == Verb::kListKeys) return List(store);
+  if (call.verb == Verb::kListKeys) {
+    v1::Reply list;
+    *list.mutable_keys() = ListKeys(store, store.size());
+    return list;
+  }
   absl::StatusOr<v1::Reply> reply =
       call.verb == Verb::kSnapshot ? FinalSnapshot(store, call) : Pull(store, call);
   return reply.ok() ? *std::move(reply) : Refusal(call, reply.status());
+}
+
+google::protobuf::RepeatedPtrField<v1::KeyInfo> ListKeys(const Store& store, size_t most) {
+  google::protobuf::RepeatedPtrField<v1::KeyInfo> list;
+  for (const auto& [name, key] : store) {
+    if (most-- == 0) break;
+    v1::KeyInfo& info = *list.Add();
+    KeyDefinition definition = key->definition();
+    definition.rule.optimizer = key->optimizer();
+    definition.WriteTo(info);
+    info.set_key(name);
+    info.set_round(key->next_round() - 1);
+  }
+  return list;
 }
 
 absl::StatusOr<absl::Cord> PinValue(const StoredKey& key) {

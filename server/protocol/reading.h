@@ -3,6 +3,7 @@
 
 // The calls that only look at this host's store. They need no running job.
 
+#include <cstddef>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -20,6 +21,9 @@ bool IsLocalRead(const Store& store, const Call& call);
 // Answers at once, as if the store will not change again. A key that is being updated counts as
 // lost, so a running job holds such calls back.
 v1::Reply Read(const Store& store, const Call& call);
+
+// The first keys, in order of name.
+google::protobuf::RepeatedPtrField<v1::KeyInfo> ListKeys(const Store& store, size_t most);
 
 // The key's current value, which stays as it is while the Cord lives.
 absl::StatusOr<absl::Cord> PinValue(const StoredKey& key);

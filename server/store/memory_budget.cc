@@ -47,6 +47,13 @@ absl::Status MemoryBudget::CheckLimit(size_t bytes) const {
   return bytes <= limit_ ? absl::OkStatus() : Refusal(bytes);
 }
 
+absl::Status MemoryBudget::CheckKeys(size_t count) const {
+  if (count <= most_keys_) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("the daemon on %s allows a job %d keys; delete some, or raise its --max-keys",
+                      host_, most_keys_));
+}
+
 absl::Status MemoryBudget::Refusal(size_t bytes) const {
   return absl::ResourceExhaustedError(absl::StrFormat(
       "the daemon on %s needs %.1f MiB for this, but has only %.1f of its %.1f MiB left; delete "

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -22,7 +23,8 @@ class MemoryBudget {
   using Reservation = std::unique_ptr<MemoryBudget, GiveBack>;
 
   // `host` is named in refusals, which other hosts' workers read too.
-  MemoryBudget(size_t limit, std::string host) : limit_(limit), host_(std::move(host)) {}
+  MemoryBudget(size_t limit, std::string host, size_t most_keys = SIZE_MAX)
+      : limit_(limit), most_keys_(most_keys), host_(std::move(host)) {}
 
   // ResourceExhausted if it does not fit.
   absl::StatusOr<Reservation> Reserve(size_t bytes);
@@ -39,6 +41,10 @@ class MemoryBudget {
   // ResourceExhausted if it could not fit even with nothing else reserved.
   absl::Status CheckLimit(size_t bytes) const;
 
+  // ResourceExhausted if one job may not have so many keys. That bounds what is not counted here:
+  // their names and rules.
+  absl::Status CheckKeys(size_t count) const;
+
   size_t limit() const { return limit_; }
   size_t reserved() const { return reserved_; }
 
@@ -46,6 +52,7 @@ class MemoryBudget {
   absl::Status Refusal(size_t bytes) const;
 
   const size_t limit_;
+  const size_t most_keys_;
   const std::string host_;
   std::atomic<size_t> reserved_ = 0;
 };

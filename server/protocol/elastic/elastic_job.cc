@@ -114,6 +114,12 @@ Actions ElasticJob::OnTaskDone(uint64_t task, const absl::Status& status, absl::
   return Settle(now);
 }
 
+Actions ElasticJob::OnSurvey(absl::Time now) {
+  now_ = now;
+  if (survey() != nullptr) current_->OnSurvey(now);
+  return Settle(now);
+}
+
 Actions ElasticJob::OnTick(absl::Time now) {
   now_ = now;
   if (current_) {

@@ -69,6 +69,7 @@ class ElasticJob {
 
   Actions OnTaskDone(uint64_t task, const absl::Status& status, absl::Time now);
   Actions OnTick(absl::Time now);
+  Actions OnSurvey(absl::Time now);
 
   // Records may be skipped or repeated, but never come out of order. One that does not exist has
   // only its name.
@@ -95,6 +96,12 @@ class ElasticJob {
   const View* view() const { return current_ ? &current_->view() : nullptr; }
   HostId self() const { return current_->self(); }  // Needs a view.
   const Holdings& holdings() const { return *holdings_; }
+  bool has_workers() const { return !crew_.hands.empty(); }
+
+  // Null while no view is open.
+  const Survey* survey() const {
+    return current_ && !current_->sealed() ? &current_->survey() : nullptr;
+  }
 
   bool needs_ticks() const;
 

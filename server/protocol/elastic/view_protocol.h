@@ -35,6 +35,7 @@ class ViewProtocol {
   void OnMessage(HostId from, peer::Message message);
   void OnTaskDone(uint64_t task, const absl::Status& status) { core_.OnTaskDone(task, status); }
   void OnTick(absl::Time now);
+  void OnSurvey(absl::Time now) { core_.survey.Begin(now); }
   void Seal() { sealed_ = true; }
 
   // For a sealed view, once the next one says how many steps are committed.
@@ -48,6 +49,7 @@ class ViewProtocol {
   const View& view() const { return context_.view(); }
   HostId self() const { return context_.self(); }
   const absl::Status& failure() const { return context_.failure(); }
+  const Survey& survey() const { return core_.survey; }
   bool sealed() const { return sealed_; }
   bool busy() const { return context_.has_tasks(); }
   bool ready() const { return steps_.ready(); }
