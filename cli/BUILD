@@ -22,6 +22,7 @@ cc_library(
         ":serve",
         ":status_and_drop",
         ":text",
+        "//proto:version",
         "//tensor",
         "@deps//:cli11",
     ],
@@ -33,6 +34,7 @@ cc_library(
     hdrs = ["serve.h"],
     deps = [
         ":daemon_flags",
+        ":logs",
         ":signal_set",
         "//server",
         "//tensor",
@@ -113,6 +115,7 @@ cc_library(
     srcs = ["daemon_flags.cc"],
     hdrs = ["daemon_flags.h"],
     deps = [
+        ":logs",
         ":plan_flags",
         ":text",
         "//server",
@@ -144,7 +147,22 @@ cc_library(
     name = "text",
     srcs = ["text.cc"],
     hdrs = ["text.h"],
-    deps = ["@deps//:absl"],
+    deps = [
+        "@deps//:absl",
+        "@deps//:protobuf",
+    ],
+)
+
+cc_library(
+    name = "logs",
+    srcs = ["logs.cc"],
+    hdrs = ["logs.h"],
+    deps = [
+        ":text",
+        "@deps//:absl",
+        "@deps//:absl_log",
+        "@deps//:spdlog",
+    ],
 )
 
 cc_library(

@@ -36,6 +36,14 @@ auto Into(Field EtcdConfig::* field, Parse parse) {
   };
 }
 
+template <typename Parse>
+auto Into(std::string Tls::* field, Parse parse) {
+  return [=](const std::string& value, DaemonSettings& settings) -> absl::Status {
+    GRADKV_ASSIGN_OR_RETURN(settings.config.tls.*field, parse(value));
+    return absl::OkStatus();
+  };
+}
+
 absl::StatusOr<std::string> AsTyped(const std::string& text) { return text; }
 
 absl::StatusOr<std::string> ParseSocket(const std::string& text) {
@@ -46,6 +54,10 @@ absl::StatusOr<std::string> ParseSocket(const std::string& text) {
 
 absl::StatusOr<int> ParseThreads(const std::string& text) {
   return ParseInteger(text, 1, kMostThreads);
+}
+
+absl::StatusOr<int> ParseLimit(const std::string& text) {
+  return ParseInteger(text, 1, 1'000'000'000);
 }
 
 absl::StatusOr<std::string> ParseFolder(const std::string& text) {
@@ -70,8 +82,14 @@ absl::Status SetLogLevel(const std::string& level, DaemonSettings& settings) {
     return absl::InvalidArgumentError(
         absl::StrCat("\"", level, "\" is not one of ", absl::StrJoin(kLogLevels, ", ")));
   }
-  settings.log_level = level;
+  settings.log.level = level;
   return absl::OkStatus();
+}
+
+absl::Status SetLogFormat(const std::string& format, DaemonSettings& settings) {
+  settings.log.json = format == "json";
+  if (settings.log.json || format == "text") return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("\"", format, "\" is not text or json"));
 }
 
 absl::Status SetTopology(const std::string& file, DaemonSettings& settings) {
@@ -126,7 +144,22 @@ std::vector<DaemonFlag> DaemonFlags() {
        Into(&EtcdConfig::key, ReadPrivateKey)},
       {"--token-file", "FILE", "A file with the secret that every TCP caller must show",
        Into(&Config::token, ReadToken)},
-      {"--insecure", "", "Serve TCP with no token", Into(&Config::insecure, SwitchOn)},
+      {"--read-token-file", "FILE", "A file with a second secret, whose holders can only read",
+       Into(&Config::read_token, ReadToken)},
+      {"--tls-cert", "FILE", "This daemon's PEM certificate, for TLS with clients and daemons",
+       Into(&Tls::cert, ReadCertificates)},
+      {"--tls-key", "FILE", "That certificate's private key, in PEM and not encrypted",
+       Into(&Tls::key, ReadPrivateKey)},
+      {"--tls-ca", "FILE",
+       Default("The PEM certificates by which other daemons' are checked; with no token, every "
+               "caller needs a certificate that they signed",
+               "the system's, for other daemons"),
+       Into(&Tls::ca, ReadCertificates)},
+      {"--tls-name", "NAME",
+       Default("The name that other daemons' certificates must have", "the host that is dialled"),
+       Into(&Tls::name, AsTyped)},
+      {"--insecure", "", "Serve TCP with neither a token nor mutual TLS",
+       Into(&Config::insecure, SwitchOn)},
       {"--never-help", "", "Take part only in jobs that have workers on this daemon",
        Into(&Config::never_help, SwitchOn)},
       {"--nic-speed", "SPEED",
@@ -149,6 +182,14 @@ std::vector<DaemonFlag> DaemonFlags() {
       {"--memory-limit", "SIZE",
        Default("The most memory that jobs may reserve", FormatBytes(defaults.memory_limit)),
        Into(&Config::memory_limit, ParseBytes)},
+      {"--max-tensor-size", "SIZE", Default("The largest tensor", "the memory limit"),
+       Into(&Config::max_tensor_size, ParseBytes)},
+      {"--max-keys", "N", Default("The most keys in one job", defaults.max_keys),
+       Into(&Config::max_keys, ParseLimit)},
+      {"--max-jobs", "N", Default("The most jobs on this daemon", defaults.max_jobs),
+       Into(&Config::max_jobs, ParseLimit)},
+      {"--max-connections", "N", Default("The most clients at once", defaults.max_connections),
+       Into(&Config::max_connections, ParseLimit)},
       {"--chunk-size", "SIZE",
        Default("The piece of a tensor that moves as a unit", FormatBytes(defaults.chunk_size)),
        Into(&Config::chunk_size, ParseBytes)},
@@ -164,6 +205,12 @@ std::vector<DaemonFlag> DaemonFlags() {
        Into(&Config::progress_timeout, ParseSeconds)},
       {"--log-level", "LEVEL", Default(absl::StrJoin(kLogLevels, ", "), "info; under launch, warn"),
        SetLogLevel},
+      {"--log-format", "WORD", Default("text, or json for an object on each line", "text"),
+       SetLogFormat},
+      {"--metrics", "ADDR:PORT", "Serve Prometheus metrics over HTTP there; port 0 takes any",
+       Into(&Config::metrics, Address::Parse)},
+      {"--trace-dir", "DIR", "The folder for a trace of all calls, which Perfetto opens",
+       Into(&Config::trace_dir, ParseFolder)},
   };
   for (const OverrideFlag& flag : OverrideFlags()) flags.push_back(ToDaemonFlag(flag));
   return flags;

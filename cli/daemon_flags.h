@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cli/logs.h"
 #include "server/config.h"
 #include "topology/hardware.h"
 #include "topology/model.h"
@@ -23,7 +24,7 @@ struct DaemonSettings {
   Config config;
   std::optional<Hardware> hardware;  // With `overrides`, it makes the topology in `config`.
   Overrides overrides;
-  std::string log_level = "info";
+  LogOptions log;
 };
 
 struct DaemonFlag {

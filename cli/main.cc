@@ -20,6 +20,7 @@
 #include "cli/serve.h"
 #include "cli/status.h"
 #include "cli/text.h"
+#include "proto/version.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::cli {
@@ -241,6 +242,10 @@ std::vector<std::string> TakeCommand(std::vector<std::string>& words) {
 int Main(std::vector<std::string> words) {
   CLI::App program("A parameter server for data-parallel training.", "gradkv");
   program.require_subcommand(0, 1);
+  program.set_version_flag(
+      "--version",
+      absl::StrCat("gradkv ", kVersion, " (protocol ", kOldestProtocol, "-", kProtocol, ")"),
+      "Print the release and the versions of the protocol that it speaks");
   program.get_formatter()->right_column_width(70);
   const std::vector<Subcommand> subcommands = {
       AddServe(program), AddLaunch(program, TakeCommand(words)),

@@ -1,6 +1,5 @@
 #include "cli/serve.h"
 
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -12,6 +11,7 @@
 #include <string>
 #include <thread>
 
+#include "cli/logs.h"
 #include "cli/signal_set.h"
 #include "server/server.h"
 #include "tensor/status_macros.h"
@@ -25,12 +25,6 @@ void RaiseDescriptorLimit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-void LogToStderr(const std::string& level) {
-  spdlog::set_default_logger(spdlog::stderr_color_mt("gradkv"));
-  spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$: %v");
-  spdlog::set_level(spdlog::level::from_str(level));
 }
 
 int NextSignal(const sigset_t& signals) {
@@ -72,7 +66,7 @@ absl::Status Serve(const DaemonArguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);  // Under `ulimit -f`, only the call that goes beyond it fails.
   RaiseDescriptorLimit();
-  LogToStderr(settings.log_level);
+  LogToStderr(settings.log);
 
   GRADKV_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(settings.config));
   AwaitStop(*server, signals);

@@ -1,5 +1,7 @@
 #include "cli/text.h"
 
+#include <utf8_validity.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -40,6 +42,26 @@ absl::Status IsNot(std::string_view text, const auto&... expected) {
 bool MeansBitsPerSecond(std::string_view unit) {
   return absl::EqualsIgnoreCase(unit, "bit") || absl::EqualsIgnoreCase(unit, "bit/s") ||
          unit == "bps" || unit == "b/s";
+}
+
+void AppendEscaped(std::string& out, char byte) {
+  absl::StrAppendFormat(&out, "\\x%02x", static_cast<unsigned char>(byte));
+}
+
+void AppendPrintable(std::string& out, std::string_view utf8) {
+  for (size_t i = 0; i < utf8.size(); ++i) {
+    const std::string_view next = utf8.substr(i, 3);
+    if (absl::ascii_iscntrl(utf8[i])) {
+      AppendEscaped(out, utf8[i]);
+    } else if (utf8[i] == '\xC2' && (utf8[i + 1] & 0xE0) == 0x80) {  // U+0080 to U+009F.
+      AppendEscaped(out, utf8[++i]);
+    } else if (next == "\u2028" || next == "\u2029") {  // Some readers end a line at these.
+      out += next == "\u2028" ? "\\u2028" : "\\u2029";
+      i += 2;
+    } else {
+      out += utf8[i];
+    }
+  }
 }
 
 }  // namespace
@@ -98,15 +120,12 @@ std::string FormatBitsPerSecond(double bits_per_second) {
 
 std::string Printable(std::string_view text) {
   std::string printable;
-  for (size_t i = 0; i < text.size(); ++i) {
-    // U+0080 to U+009F are control characters too.
-    const bool wide = text[i] == '\xC2' && i + 1 < text.size() && (text[i + 1] & 0xE0) == 0x80;
-    if (wide) ++i;
-    if (wide || absl::ascii_iscntrl(text[i])) {
-      absl::StrAppendFormat(&printable, "\\x%02x", static_cast<unsigned char>(text[i]));
-    } else {
-      printable += text[i];
-    }
+  while (!text.empty()) {
+    const size_t valid = utf8_range::SpanStructurallyValid(text);
+    AppendPrintable(printable, text.substr(0, valid));
+    if (valid == text.size()) break;
+    AppendEscaped(printable, text[valid]);
+    text.remove_prefix(valid + 1);
   }
   return printable;
 }

@@ -22,7 +22,8 @@ absl::StatusOr<absl::Duration> ParseSeconds(std::string_view text);  // "0.5"
 std::string FormatBytes(size_t bytes);
 std::string FormatBitsPerSecond(double bits_per_second);
 
-// Writes control characters as \xNN, so that the result is one line and moves no cursor.
+// Writes control characters and bytes that are not UTF-8 as \xNN, so that the result is one line
+// of valid UTF-8 and moves no cursor.
 std::string Printable(std::string_view text);
 
 }  // namespace gradkv::cli

@@ -1,0 +1,28 @@
+#ifndef GRADKV_CLI_LOGS_H_
+#define GRADKV_CLI_LOGS_H_
+
+// The form of a daemon's log. An entry is always one line, whatever its text holds.
+
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+
+namespace gradkv::cli {
+
+struct LogOptions {
+  std::string level = "info";  // By spdlog's name.
+  bool json = false;
+};
+
+// Sends what this process logs, through spdlog or through Abseil as gRPC does, to stderr.
+// Call it once.
+void LogToStderr(const LogOptions& options);
+
+// `source` is "gradkv", or "grpc" for gRPC and the libraries under it.
+std::string JsonLogLine(absl::Time time, std::string_view level, std::string_view source,
+                        std::string_view message);
+
+}  // namespace gradkv::cli
+
+#endif  // GRADKV_CLI_LOGS_H_
