@@ -1,0 +1,11 @@
+filegroup(
+    name = "files",
+    srcs = glob(
+        ["**"],
+        exclude = ["BUILD"],
+    ),
+    visibility = [
+        "//tests:__subpackages__",
+        "//tools/package:__pkg__",
+    ],
+)
