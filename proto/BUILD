@@ -5,6 +5,7 @@ package(default_visibility = [
     "//client:__subpackages__",
     "//server:__subpackages__",
     "//tests:__subpackages__",
+    "//tools/package:__pkg__",
 ])
 
 exports_files(["gradkv/v1/gradkv.proto"])
