@@ -1,6 +1,9 @@
 exports_files([
     ".clang-tidy",
+    "dev",
     "docs/performance.md",
+    "environment.yml",
+    "pyproject.toml",
 ])
 
 filegroup(
