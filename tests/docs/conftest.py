@@ -1,0 +1,3 @@
+from tests.cli.conftest import folder, serve
+
+__all__ = ["folder", "serve"]
