@@ -67,7 +67,11 @@ cc_library(
         "direct_stream.h",
         "elastic_session.cc",
         "hello.cc",
+        "refusals.cc",
+        "refusals.h",
         "session.cc",
+        "socket_owner.cc",
+        "socket_owner.h",
         "stream.cc",
     ],
     hdrs = [

@@ -13,6 +13,7 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "client/fork.h"
+#include "client/socket_owner.h"
 #include "proto/address.h"
 #include "tensor/status_macros.h"
 
@@ -35,6 +36,7 @@ absl::StatusOr<std::unique_ptr<DescriptorSocket>> DescriptorSocket::Connect(
       TEMP_FAILURE_RETRY(connect(socket, target, sizeof(address))) != 0) {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot connect to ", path));
   }
+  GRADKV_RETURN_IF_ERROR(CheckPeer(socket, path));
   result->ticket_.resize(kTicketBytes);
   if (TEMP_FAILURE_RETRY(recv(socket, result->ticket_.data(), kTicketBytes, 0)) != kTicketBytes) {
     return absl::UnavailableError(absl::StrCat("the daemon sent no ticket on ", path));

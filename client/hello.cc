@@ -4,12 +4,11 @@
 #include <memory>
 #include <string>
 
-#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "client/arguments.h"
+#include "client/refusals.h"
+#include "client/socket_owner.h"
 #include "gradkv/v1/gradkv.grpc.pb.h"
 #include "proto/channel.h"
-#include "tensor/status.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::client {
@@ -30,27 +29,22 @@ absl::StatusOr<absl::Duration> Hello(v1::Store::Stub& stub, const std::string& t
   return seconds > 0 ? absl::Seconds(seconds) : absl::InfiniteDuration();
 }
 
-absl::Status Refused(const Settings& settings, const absl::Status& refusal) {
-  const std::string daemon = absl::StrCat("the daemon at ", settings.address.ToString());
-  if (!absl::IsUnauthenticated(refusal))
-    return WithContext(daemon + " refused this client", refusal);
-  return absl::UnauthenticatedError(absl::StrCat(
-      daemon, settings.credentials.token.empty() ? " needs a token" : " refused the token",
-      "; set GRADKV_TOKEN_FILE or token_file to a copy of the daemon's --token-file"));
+// A new channel tries at once, where a used one would be backing off.
+std::shared_ptr<v1::Store::Stub> Dial(const Address& address, const Tls& tls) {
+  return v1::Store::NewStub(OpenChannel(address, tls, absl::InfiniteDuration()));
 }
 
-absl::Status NoDaemon(const Settings& settings, const absl::Status& last_cause) {
-  const Address& address = settings.address;
-  std::string flags;
-  if (!address.is_unix()) {
-    flags = absl::StrCat(" --listen ", address.ToString(), " --token-file FILE");
-  } else if (address.path != DefaultSocketPath()) {
-    flags = absl::StrCat(" --socket ", address.path);
-  }
-  return absl::UnavailableError(absl::StrCat(
-      "no daemon answered at ", address.ToString(), " in ", absl::ToDoubleSeconds(settings.timeout),
-      " s (", last_cause.message(), "); start one with `gradkv serve", flags,
-      "`, or run this program under `gradkv launch`"));
+// Shows no credentials, and asks for a name that no certificate has.
+bool UsesTls(const Address& address, absl::Time deadline) {
+  return !address.is_unix() &&
+         SawCertificate(Hello(*Dial(address, {.name = "gradkv.invalid"}), "", deadline).status());
+}
+
+// Comes after an attempt, since the socket may have appeared during it.
+absl::Status CheckOwner(const Address& address, bool answered) {
+  if (!address.is_unix()) return absl::OkStatus();
+  if (address.path == DefaultSocketPath()) GRADKV_RETURN_IF_ERROR(CheckSocketFolder(address.path));
+  return CheckListener(address.path, answered);
 }
 
 }  // namespace
@@ -58,25 +52,23 @@ absl::Status NoDaemon(const Settings& settings, const absl::Status& last_cause) 
 absl::StatusOr<Greeting> AwaitDaemon(const Settings& settings, absl::Time deadline) {
   absl::Status last_cause;
   for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
-    // A new channel tries at once, where a used one would be backing off.
-    const std::shared_ptr<v1::Store::Stub> stub = v1::Store::NewStub(
-        OpenChannel(settings.address, settings.credentials.tls, absl::InfiniteDuration()));
+    // A proxy hangs up too, until the daemon behind it starts. So this comes before the attempt.
+    const bool uses_tls = IsHangUp(last_cause) && UsesTls(settings.address, deadline);
+    const auto stub = Dial(settings.address, settings.credentials.tls);
     const absl::StatusOr<absl::Duration> liveness =
         Hello(*stub, settings.credentials.token, deadline);
-    // After the attempt, since the folder may have appeared during it.
-    if (settings.address.path == DefaultSocketPath()) {
-      GRADKV_RETURN_IF_ERROR(CheckSocketFolder(settings.address.path));
-    }
+    const bool ran_out = absl::IsDeadlineExceeded(liveness.status());
+    const bool answered = !ran_out && !absl::IsUnavailable(liveness.status());
+    GRADKV_RETURN_IF_ERROR(CheckOwner(settings.address, answered));
     if (liveness.ok()) {
       return Greeting{*liveness, [stub, token = settings.credentials.token, limit = *liveness] {
                         const auto again = Hello(*stub, token, absl::Now() + limit);
                         return absl::IsDeadlineExceeded(again.status());
                       }};
     }
-    const bool ran_out = absl::IsDeadlineExceeded(liveness.status());
-    if (!ran_out && !absl::IsUnavailable(liveness.status())) {
-      return Refused(settings, liveness.status());
-    }
+    if (answered) return Refused(settings, liveness.status());
+    GRADKV_RETURN_IF_ERROR(CheckHandshake(settings, liveness.status()));
+    if (uses_tls && IsHangUp(liveness.status())) return HungUp(settings);
     if (!ran_out || last_cause.ok()) last_cause = liveness.status();
     absl::SleepFor(std::min(pause, deadline - absl::Now()));
     if (absl::Now() >= deadline) return NoDaemon(settings, last_cause);
