@@ -8,7 +8,10 @@ package(default_visibility = [
     "//tools/package:__pkg__",
 ])
 
-exports_files(["gradkv/v1/gradkv.proto"])
+exports_files([
+    "gradkv/v1/gradkv.proto",
+    "version.h",
+])
 
 cc_proto(
     name = "gradkv",

@@ -26,6 +26,7 @@ filegroup(
         "//cli:gradkv",
         "//examples/topologies:four_gpus.txt",
     ],
+    visibility = ["//tests:__subpackages__"],
 )
 
 [pytest(

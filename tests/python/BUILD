@@ -23,7 +23,6 @@ COMMON = [
     "batches_test",
     "calls_test",
     "checkpoints_test",
-    "connect_test",
     "direct_test",
     "elastic_calls_test",
     "elastic_limits_test",
@@ -38,6 +37,11 @@ COMMON = [
     "tables_test",
     "tensors_test",
 ]]
+
+pytest(
+    name = "connect_test",
+    data = COMMON + ["//proto:version.h"],
+)
 
 filegroup(
     name = "simulated_cuda",

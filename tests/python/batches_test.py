@@ -257,8 +257,9 @@ def test_a_bad_state_is_refused_and_changes_nothing(kv, change, phrase):
         ({"epochs": -1}, "epochs must"),
         ({"tail": "last"}, 'tail must be one of "pad", "drop", "exact", "wrap"'),
         ({"deal": None}, "deal must"),
-        ({"max_batch_size": 8}, "max_batch_size needs balance"),
-        ({"balance": True, "max_batch_size": [4, 4]}, "max_batch_size has 2 entries"),
+        ({"max_batch_size": 8}, "max_batch_sizes? needs balance"),
+        ({"balance": True, "max_batch_size": [4, 4]}, "max_batch_sizes? has 2 entries"),
+        ({"max_batch_size": 8, "max_batch_sizes": 8}, "another name"),
         ({"root": 1}, "root must"),
         ({"order": range}, "order and load need root"),
     ],
@@ -266,6 +267,13 @@ def test_a_bad_state_is_refused_and_changes_nothing(kv, change, phrase):
 def test_bad_options_are_named(kv, options, phrase):
     with pytest.raises(gradkv.InvalidArgumentError, match=phrase):
         kv.batches("b", **{"size": 10, "global_batch": 4} | options)
+
+
+def test_batches_count_their_steps_from_each_move(kv):
+    batches = kv.batches("b", size=10, global_batch=4, epochs=2)
+    assert [batch.step for batch in batches] == list(range(6))
+    batches.set_epoch(5)
+    assert [batch.step for batch in batches] == [0, 1, 2]
 
 
 def test_ranks_that_disagree_are_told(pair):
@@ -277,7 +285,7 @@ def test_ranks_that_disagree_are_told(pair):
 @pytest.mark.parametrize(("cap", "expected"), [(None, [80, 20]), ([60, 100], [60, 40])])
 def test_balances_by_reported_paces(run, cap, expected):
     def work(kv):
-        batches = kv.batches("b", size=3000, global_batch=100, balance=True, max_batch_size=cap)
+        batches = kv.batches("b", size=3000, global_batch=100, balance=True, max_batch_sizes=cap)
         for batch in batches:
             count = len(batch.indices)
             assert kv.all_reduce("count", count) == batch.global_size == 100

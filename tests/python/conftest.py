@@ -62,6 +62,7 @@ def _no_settings_from_outside(monkeypatch):
         "": ["RANK", "WORLD_SIZE", "LOCAL_RANK"],
         "SLURM_": ["PROCID", "NTASKS", "LOCALID"],
         "GRADKV_": ["ADDRESS", "JOB", "TOKEN_FILE", "CONNECT_TIMEOUT"],
+        "GRADKV_TLS_": ["CA", "CERT", "KEY", "NAME"],
     }.items():
         for name in names:
             monkeypatch.delenv(prefix + name, raising=False)

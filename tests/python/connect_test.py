@@ -2,12 +2,13 @@
 
 import os
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gradkv
-from gradkv import _settings
+from gradkv import _settings, _version
 from tests.cli.program import PATIENCE, wait_for
 from tests.python import jobs
 
@@ -72,6 +73,13 @@ def test_the_local_rank_goes_through_a_mask_of_numbers(monkeypatch, mask, variab
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", mask)
     monkeypatch.setenv("LOCAL_RANK", variable)
     assert _settings._ranks(None, None, given) == (0, 1, sent)
+
+
+def test_the_versions_are_those_of_the_daemon():
+    header = Path("proto/version.h").read_text()
+    assert f'kVersion[] = "{gradkv.__version__}";' in header
+    assert f"kOldestProtocol = {_version.OLDEST_PROTOCOL};" in header
+    assert f"kProtocol = {_version.PROTOCOL};" in header
 
 
 def test_no_daemon(folder):

@@ -78,6 +78,17 @@ def test_a_job_begins_only_with_min_workers(addresses):
         connect(addresses[0], min_workers=2, timeout=0.3)
 
 
+def test_a_loops_timeout_ends_its_wait_for_more_workers(addresses):
+    def work(kv, index):
+        meet(kv, 2)
+        if index == 0:
+            steps = kv.steps("train", size=1, global_batch=1, timeout=0.2)
+            with pytest.raises(gradkv.DeadlineExceededError, match=r"0\.2 s"):
+                [step.commit() for step in steps]
+
+    elastic_jobs.run(addresses, work)
+
+
 def test_a_second_run_starts_afresh(addresses):
     job = jobs.new_job()
     for _ in range(2):

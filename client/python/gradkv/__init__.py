@@ -27,6 +27,7 @@ from gradkv._reads import Snapshot
 from gradkv._rules import Compression, Group, KeyInfo, RowInit
 from gradkv._steps import GroupUpdate, Step
 from gradkv._tensors import bfloat16
+from gradkv._version import __version__
 
 __all__ = [
     "AbortedError",
@@ -58,6 +59,7 @@ __all__ = [
     "Step",
     "UnauthenticatedError",
     "UnavailableError",
+    "__version__",
     "bfloat16",
     "connect",
     "connect_async",

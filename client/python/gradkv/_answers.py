@@ -5,13 +5,16 @@ import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from gradkv._errors import Error
 from gradkv._tensors import Array
 from gradkv.v1 import gradkv_pb2 as pb
+
+Part = TypeVar("Part")
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(slots=True)
@@ -26,11 +29,11 @@ class Answer:
         return np.asarray(self.payload, np.uint8)
 
 
-type Pending = asyncio.Future[Answer]
+Pending: TypeAlias = asyncio.Future[Answer]
 
 
-async def all_of[P, T](
-    parts: Sequence[P], answers: Sequence[Pending], complete: Callable[[P, Pending], T]
+async def all_of(
+    parts: Sequence[Part], answers: Sequence[Pending], complete: Callable[[Part, Pending], T]
 ) -> list[T]:
     """Completes each part as soon as its answer is there, and at the end raises the first failure.
 

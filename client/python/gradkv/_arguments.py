@@ -6,12 +6,14 @@ import operator
 import os
 import reprlib
 from collections.abc import Iterable, Mapping
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 from gradkv._errors import InvalidArgumentError
 
-type Key = str | SupportsIndex
-type Folder = str | os.PathLike[str]
+T = TypeVar("T")
+
+Key: TypeAlias = str | SupportsIndex
+Folder: TypeAlias = str | os.PathLike[str]
 
 LARGEST = 2**62
 SEEDS = 2**64
@@ -66,7 +68,7 @@ def seconds_of(timeout: object, argument: str = "timeout") -> float:
     return seconds
 
 
-def choice[T](argument: str, value: object, options: Mapping[str, T]) -> T:
+def choice(argument: str, value: object, options: Mapping[str, T]) -> T:
     if not isinstance(value, str) or value not in options:
         raise refusal(argument, value, "one of " + ", ".join(map(quote, options)))
     return options[value]

@@ -24,6 +24,7 @@ from gradkv.v1 import gradkv_pb2 as pb
 class Batch:
     """This rank's part of one global batch."""
 
+    step: int  # From 0, since the batches were made or last moved, or a loop over them ended.
     indices: NDArray[np.int64]
     padding: int  # How many of the last indices only fill up the epoch.
     global_size: int  # Indices over all ranks.
@@ -233,6 +234,7 @@ class Batches:
         dealt, arrays = cursor.source.fetch(cursor.step, cursor.position, self._pace)
         self._pace = None
         batch = Batch(
+            cursor.step,
             np.array(dealt.indices, np.int64),
             dealt.padding,
             dealt.global_size,

@@ -1,6 +1,7 @@
 """Finds the daemon, and learns whether it still answers."""
 
 import contextlib
+import dataclasses
 import os
 import threading
 import time
@@ -9,8 +10,11 @@ from typing import Any
 
 import grpc
 
-from gradkv._errors import Error, UnauthenticatedError, UnavailableError, from_status
-from gradkv._settings import Settings, check_private, default_socket_path
+from gradkv import _refusals
+from gradkv._credentials import Credentials, Tls
+from gradkv._settings import Settings, default_socket_path
+from gradkv._socket_owner import check_listener, check_private
+from gradkv._version import OLDEST_PROTOCOL, PROTOCOL
 from gradkv.v1 import gradkv_pb2 as pb
 
 _FIRST_PAUSE = 0.005
@@ -21,7 +25,7 @@ _ABSENT = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.S
 
 def open_channel(settings: Settings, liveness: float | None = None) -> Any:
     """A channel with a connection of its own. Given `liveness`, it drops a silent one."""
-    options = {
+    options: dict[str, int | str] = {
         "grpc.use_local_subchannel_pool": 1,
         "grpc.enable_http_proxy": 0,
         "grpc.enable_retries": 0,  # Or gRPC would keep what was written until the daemon answers.
@@ -38,11 +42,19 @@ def open_channel(settings: Settings, liveness: float | None = None) -> Any:
     target = (
         f"unix:{urllib.parse.quote(os.fsencode(path))}" if path else f"dns:///{settings.address}"
     )
-    return grpc.insecure_channel(target, list(options.items()))
+    if (tls := settings.credentials.tls) is None:
+        return grpc.insecure_channel(target, list(options.items()))
+    if tls.name:  # The authority is the name that the daemon's certificate is checked against.
+        options["grpc.default_authority"] = tls.name
+    trust = grpc.ssl_channel_credentials(tls.ca, tls.key, tls.cert)
+    return grpc.secure_channel(target, trust, list(options.items()))
 
 
 def metadata(settings: Settings) -> list[tuple[str, str]]:
-    return [("authorization", f"Bearer {settings.token}")] if settings.token else []
+    headers = [("gradkv-protocol", f"{OLDEST_PROTOCOL}-{PROTOCOL}")]
+    if token := settings.credentials.token:
+        headers.append(("authorization", f"Bearer {token}"))
+    return headers
 
 
 def hello(channel: Any) -> Any:
@@ -55,53 +67,64 @@ def await_daemon(settings: Settings, deadline: float, stop: threading.Event) -> 
     """Returns a connected channel, and the daemon's liveness timeout. `stop` ends the wait."""
     pause, cause = _FIRST_PAUSE, ""
     while True:
-        channel = open_channel(settings)  # A new one tries at once, where a used one backs off.
-        try:
-            reply = _greet(channel, settings, deadline, stop)
-        except grpc.RpcError as error:
-            channel.close()
-            if error.code() not in _ABSENT:
-                raise _refused(settings, error) from None
-            if error.code() == grpc.StatusCode.UNAVAILABLE or not cause:
-                cause = error.details()
-        else:
-            return channel, reply.liveness_seconds
-        finally:
-            if settings.socket_path == default_socket_path():
-                check_private(os.path.dirname(default_socket_path()))
+        # A proxy hangs up too, until the daemon behind it starts. So this comes before the attempt.
+        uses_tls = _refusals.is_hang_up(cause) and _uses_tls(settings, deadline, stop)
+        with contextlib.ExitStack() as failure:
+            # A new channel tries at once, where a used one backs off.
+            channel = failure.enter_context(open_channel(settings))
+            greeting = _greet(channel, settings, deadline, stop)
+            if path := settings.socket_path:
+                _check_owner(path, answered=greeting.code not in _ABSENT)
+            if greeting.code == grpc.StatusCode.OK:
+                failure.pop_all()
+                return channel, greeting.liveness
+        if greeting.code not in _ABSENT:
+            raise _refusals.refused(settings, greeting.code, greeting.details)
+        if uses_tls and _refusals.is_hang_up(greeting.details):
+            raise _refusals.hung_up(settings)
+        if greeting.code == grpc.StatusCode.UNAVAILABLE or not cause:
+            cause = greeting.details
+        if error := _refusals.failed_handshake(settings, cause):
+            raise error
         stop.wait(max(0, min(pause, deadline - time.monotonic())))
         pause = min(2 * pause, _LONGEST_PAUSE)
         if time.monotonic() >= deadline or stop.is_set():
-            raise _no_daemon(settings, cause)
+            raise _refusals.no_daemon(settings, cause)
 
 
-def _greet(channel: Any, settings: Settings, deadline: float, stop: threading.Event) -> Any:
+@dataclasses.dataclass(frozen=True)
+class _Greeting:
+    """What came of a Hello. A traceback that held the call itself would keep it until the exit."""
+
+    code: Any
+    details: str
+    liveness: float
+
+
+def _greet(channel: Any, settings: Settings, deadline: float, stop: threading.Event) -> _Greeting:
     timeout = min(deadline - time.monotonic(), _LONGEST_ATTEMPT)
-    greeting = hello(channel).future(b"", timeout=timeout, metadata=metadata(settings))
+    call = hello(channel).future(b"", timeout=timeout, metadata=metadata(settings))
     while True:
         with contextlib.suppress(grpc.FutureTimeoutError):
-            return greeting.result(_LONGEST_PAUSE)
+            liveness = 0 if call.exception(_LONGEST_PAUSE) else call.result().liveness_seconds
+            return _Greeting(call.code(), call.details() or "", liveness)
         if stop.is_set():
-            channel.close()  # Which fails the greeting.
+            channel.close()  # Which fails the call.
 
 
-def _refused(settings: Settings, error: Any) -> Error:
-    daemon = f"the daemon at {settings.address}"
-    if error.code() != grpc.StatusCode.UNAUTHENTICATED:
-        return from_status(error.code().value[0], f"{daemon} refused: {error.details()}")
-    return UnauthenticatedError(
-        f"{daemon} {'refused the token' if settings.token else 'needs a token'}; set "
-        "GRADKV_TOKEN_FILE or token_file to a copy of the daemon's --token-file"
+def _uses_tls(settings: Settings, deadline: float, stop: threading.Event) -> bool:
+    """Shows no credentials, and asks for a name that no certificate has."""
+    if settings.socket_path:
+        return False
+    stranger = dataclasses.replace(
+        settings, credentials=Credentials(tls=Tls(name="gradkv.invalid"))
     )
+    with open_channel(stranger) as channel:
+        return _refusals.saw_certificate(_greet(channel, stranger, deadline, stop).details)
 
 
-def _no_daemon(settings: Settings, cause: str) -> Error:
-    flags = ""
-    if settings.socket_path is None:
-        flags = f" --listen {settings.address} --token-file FILE"
-    elif settings.socket_path != default_socket_path():
-        flags = f" --socket {settings.socket_path}"
-    return UnavailableError(
-        f"no daemon answered at {settings.address} in {settings.timeout:g} s ({cause}); start one "
-        f"with `gradkv serve{flags}`, or run this program under `gradkv launch`"
-    )
+def _check_owner(path: str, answered: bool) -> None:
+    """Comes after an attempt, since the socket may have appeared during it."""
+    if path == default_socket_path():
+        check_private(os.path.dirname(path))
+    check_listener(path, answered)

@@ -1,6 +1,7 @@
 """Saves and loads the store, together with the positions of the batches."""
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 from gradkv._arguments import Folder, describe, path_of, quote, seconds_of
 from gradkv._bookmark import Bookmark
@@ -10,7 +11,7 @@ from gradkv._errors import Error, InvalidArgumentError, within
 from gradkv._loop import Call
 from gradkv.v1 import gradkv_pb2 as pb
 
-type _Positions = Mapping[str, pb.BatchPosition]
+_Positions: TypeAlias = Mapping[str, pb.BatchPosition]
 
 
 class Checkpoints:

@@ -1,17 +1,17 @@
 """The calls of one worker."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType, TracebackType
-from typing import Any, Self
+from typing import Any, TypeVar
 
-from gradkv._arguments import Folder, Key
+from gradkv._arguments import Folder, Key, seconds_of
 from gradkv._batches import Batches
 from gradkv._bookmark import Bookmark
 from gradkv._checkpoints import Checkpoints
 from gradkv._collectives import Collectives
 from gradkv._connection import Connection
-from gradkv._errors import FailedPreconditionError
+from gradkv._credentials import CredentialFiles, File
+from gradkv._errors import FailedPreconditionError, InvalidArgumentError
 from gradkv._future import Future, in_background
 from gradkv._loop import Call, blocking, with_future
 from gradkv._passes import Dealer
@@ -23,6 +23,9 @@ from gradkv._steps import Loops, Step, Steps
 from gradkv._store_calls import StoreCalls
 from gradkv._tensors import Tensor
 from gradkv._worker_state import Dump, Restore
+from gradkv.v1 import gradkv_pb2 as pb
+
+T = TypeVar("T")
 
 
 def connect(
@@ -34,7 +37,11 @@ def connect(
     local_rank: int | None = None,
     reader: bool = False,
     keep: bool = False,
-    token_file: str | os.PathLike[str] | None = None,
+    token_file: File | None = None,
+    tls_ca: File | None = None,
+    tls_cert: File | None = None,
+    tls_key: File | None = None,
+    tls_name: str | None = None,
     timeout: float | None = None,
     elastic: bool = False,
     min_workers: int = 1,
@@ -52,7 +59,11 @@ def connect(
       reader: have no rank. Nobody waits for a reader. It can read keys, and in a job with `keep`
         also create and change asynchronous ones.
       keep: keep the job's keys after its last worker closes, until `gradkv drop`.
-      token_file: else GRADKV_TOKEN_FILE. Only for TCP.
+      token_file: else GRADKV_TOKEN_FILE. Only for TCP, like the next four, which each turn on TLS.
+      tls_ca: else GRADKV_TLS_CA. A PEM file of who signed the daemon's certificate.
+      tls_cert: else GRADKV_TLS_CERT. A PEM file of this client's certificate, for mutual TLS.
+      tls_key: else GRADKV_TLS_KEY. A PEM file of its private key.
+      tls_name: else GRADKV_TLS_NAME, else the address's host. A name in the daemon's certificate.
       timeout: in seconds. Else GRADKV_CONNECT_TIMEOUT, else 60. An elastic worker has as long
         again each time that it has to rejoin.
       elastic: workers and daemons may come and go. The job must be named, and trains in `steps`.
@@ -63,8 +74,9 @@ def connect(
       every: also write the checkpoint after every so many steps.
     """
     options = elastic_options(elastic, min_workers, checkpoint, every)
+    credentials = CredentialFiles(token_file, tls_ca, tls_cert, tls_key, tls_name)
     settings = resolve(
-        address, job, rank, world_size, local_rank, reader, keep, token_file, timeout, options
+        address, job, rank, world_size, local_rank, reader, keep, credentials, timeout, options
     )
     return Client(Connection(settings))
 
@@ -121,7 +133,7 @@ class Client(StoreCalls):
         return self._connection.loop.waits.seconds
 
     @blocking
-    def all_reduce[T](
+    def all_reduce(
         self,
         name: Key,
         x: T,
@@ -198,12 +210,13 @@ class Client(StoreCalls):
         tail: Tail = "pad",
         deal: Deal = "strided",
         balance: bool = False,
-        max_batch_size: int | Sequence[int] | None = None,
+        max_batch_sizes: int | Sequence[int] | None = None,
         root: int | None = None,
         order: Callable[[int], Any] | None = None,
         load: Callable[[Any], Any] | None = None,
         timeout: float | None = None,
         resumable: bool = True,
+        max_batch_size: int | Sequence[int] | None = None,
     ) -> Batches:
         """Returns this rank's part of each global batch. All ranks give the same options.
 
@@ -219,18 +232,20 @@ class Client(StoreCalls):
           tail: what becomes of an epoch's last batch if it is short.
           deal: which samples of the order go to which rank.
           balance: split each global batch in proportion to the ranks' paces.
-          max_batch_size: for `balance`: one cap for all, or one per rank.
+          max_batch_sizes: for `balance`: one cap for all, or one per rank.
           root: makes the call collective. Only this rank's `size`, `order` and `load` count.
           order: given an epoch, returns its `size` indices.
           load: given a global batch's indices, returns an array, or a tuple or dict of arrays, with
             one row per index. Each rank gets its own rows as `batch.arrays`.
           timeout: for the root to come.
           resumable: False keeps the position out of `save` and `load`, as for an evaluation.
+          max_batch_size: another name for `max_batch_sizes`.
         """
         self._needs_fixed_job("batches", "use steps")
-        plan = make_plan(
-            global_batch, batch_sizes, seed, shuffle, tail, deal, balance, max_batch_size
-        )
+        if max_batch_size is not None and max_batch_sizes is not None:
+            raise InvalidArgumentError("max_batch_size is another name for max_batch_sizes")
+        caps = max_batch_size if max_batch_sizes is None else max_batch_sizes
+        plan = make_plan(global_batch, batch_sizes, seed, shuffle, tail, deal, balance, caps)
         series = self._dealer.open(name, plan, size, root, order, load, timeout)
         bookmark = self._checkpoints.bookmark(series.name) if resumable else Bookmark()
         return Batches(series, epochs, bookmark)
@@ -249,6 +264,7 @@ class Client(StoreCalls):
         shuffle: bool = True,
         max_batch: int | None = None,
         ahead: int = 0,
+        timeout: float | None = None,
         **options_of_batches: object,
     ) -> Iterable[Step]:
         """Gives this worker's part of an elastic job's steps. Commit each before the next.
@@ -265,13 +281,15 @@ class Client(StoreCalls):
           shuffle: False deals the samples in sequence.
           max_batch: the most samples in one of this worker's micro-batches.
           ahead: how many of the following steps' indices each step tells, up to 16.
+          timeout: for each step to be dealt, as when the job has too few workers.
           options_of_batches: are refused, since they depend on the number of workers.
         """
         self._needs_elastic_job("steps", "batches")
         refuse_in_steps(options_of_batches)
-        request = next_step_of(
+        next_step = next_step_of(
             name, size, global_batch, seed, epochs, first_epoch, shuffle, max_batch, ahead
         )
+        request = pb.Request(timeout_seconds=seconds_of(timeout), next_step=next_step)
         return Steps(self._loops, request)
 
     def share_state(self, dump: Dump, restore: Restore) -> None:
@@ -324,7 +342,7 @@ class Client(StoreCalls):
     def close_async(self) -> Future[None]:
         return self._connection.close_async()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Client":
         return self
 
     def __exit__(

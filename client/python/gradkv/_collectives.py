@@ -1,7 +1,7 @@
 """The calls that store nothing."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from gradkv._answers import Answer
 from gradkv._arguments import Key, describe, name_of, seconds_of, weight_of, whole_number
@@ -14,6 +14,8 @@ from gradkv._tensors import Tensor, as_numpy
 from gradkv._transfer import Transfer, new_tensors
 from gradkv.v1 import gradkv_pb2 as pb
 
+T = TypeVar("T")
+
 
 class Collectives:
     """Checks arguments on the caller's thread, and leaves all else to the loop's."""
@@ -23,7 +25,7 @@ class Collectives:
         self._settings = connection.settings
         self._lanes = Lanes(connection)
 
-    def all_reduce[T](
+    def all_reduce(
         self,
         key: Key,
         x: T,

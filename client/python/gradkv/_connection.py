@@ -114,7 +114,7 @@ class Connection:
         self.loop.stop()
 
     def _at_exit(self) -> None:
-        crashed = hasattr(sys, "last_exc") and not hasattr(sys, "ps1")
+        crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
         try:
             if not crashed:
                 self.close()

@@ -8,6 +8,7 @@ import weakref
 
 from gradkv import _fork
 from gradkv._errors import Error, ResourceExhaustedError, UnavailableError
+from gradkv._socket_owner import check_peer
 
 _TICKET_BYTES = 16
 _ID_BYTES = 8
@@ -72,12 +73,16 @@ class DescriptorSocket:
         weakref.finalize(self.hold, self._socket.close).atexit = False  # type: ignore[misc]
         try:
             self._socket.connect(f"{socket_path}.fd")
+            check_peer(self._socket, f"{socket_path}.fd")
             self.ticket = self._socket.recv(_TICKET_BYTES)
             if len(self.ticket) != _TICKET_BYTES:
                 raise ConnectionError("the daemon sent no ticket")
         except OSError as error:
             self.close()
             raise UnavailableError(f"cannot connect to {socket_path}.fd: {error}") from None
+        except Error:
+            self.close()
+            raise
 
     def receive(self, segment: int, size: int) -> Mapping:
         """Maps the segment that a reply has just announced."""

@@ -22,11 +22,11 @@ class AlreadyExistsError(Error):
 
 
 class PermissionDeniedError(Error):
-    """The daemon's socket is in a folder that another user controls."""
+    """The token is the read-only one, or the daemon's socket is another user's."""
 
 
 class ResourceExhaustedError(Error):
-    """The daemon's memory limit or disk, or a limit of this process is used up."""
+    """One of the daemon's limits, its disk, or a limit of this process is used up."""
 
 
 class FailedPreconditionError(Error):
@@ -54,7 +54,7 @@ class DataLossError(Error):
 
 
 class UnauthenticatedError(Error):
-    """The daemon wants a token, or another one."""
+    """The client's token or TLS settings do not fit the daemon's."""
 
 
 _BY_GRPC_CODE: dict[int, type[Error]] = {

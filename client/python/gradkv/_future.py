@@ -5,9 +5,13 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from gradkv import _fork
+
+E = TypeVar("E", bound=Exception)
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Gate:
@@ -97,7 +101,7 @@ class CallbackThreads:
         self.stop()
 
 
-class Future[T](concurrent.futures.Future[T]):
+class Future(concurrent.futures.Future[T]):
     """A call that has been sent, and so cannot be cancelled.
 
     Callbacks run on threads of their own, in order for each future, and may block on the client.
@@ -122,7 +126,7 @@ class Future[T](concurrent.futures.Future[T]):
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self._waits.wait(self._settled, timeout)
         if not self._settled.is_open and not self.done():
-            raise TimeoutError
+            raise concurrent.futures.TimeoutError
         self._seen = True
         return super().exception(0)
 
@@ -160,7 +164,7 @@ class Future[T](concurrent.futures.Future[T]):
         self._relays[0].add_done_callback(lambda _: fn(self))
 
 
-class Failures[E: Exception]:
+class Failures(Generic[E]):
     """The errors of futures, until they are known to be seen. Only for the loop's thread."""
 
     def __init__(self) -> None:
@@ -182,21 +186,21 @@ class Failures[E: Exception]:
         return None
 
 
-def on_a_thread[T](name: str, work: Callable[[], T], future: concurrent.futures.Future[T]) -> None:
+def on_a_thread(name: str, work: Callable[[], T], future: concurrent.futures.Future[T]) -> None:
     """Completes the future with the outcome of the work."""
     future.set_running_or_notify_cancel()
     name = f"gradkv {name}"
     threading.Thread(target=complete, args=(future, work), name=name, daemon=True).start()
 
 
-def complete[T](future: concurrent.futures.Future[T], work: Callable[[], T]) -> None:
+def complete(future: concurrent.futures.Future[T], work: Callable[[], T]) -> None:
     try:
         future.set_result(work())
     except BaseException as error:
         future.set_exception(error)
 
 
-def in_background[**P, T](call: Callable[P, T]) -> Callable[P, concurrent.futures.Future[T]]:
+def in_background(call: Callable[P, T]) -> Callable[P, concurrent.futures.Future[T]]:
     """The form that returns a future, for a call of many steps. Each use takes a thread."""
 
     def start(*arguments: P.args, **options: P.kwargs) -> concurrent.futures.Future[T]:

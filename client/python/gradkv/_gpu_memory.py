@@ -10,6 +10,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from gradkv._cuda import Context, CudaError
 from gradkv._errors import (
@@ -27,6 +28,8 @@ from gradkv._session import Session
 from gradkv._tensors import Tensor
 from gradkv._torch_cuda import Stream
 from gradkv.v1 import gradkv_pb2 as pb
+
+T = TypeVar("T")
 
 _GRACE_SECONDS = 1.0
 _CANNOT_SHARE = (CudaError, FailedPreconditionError, InvalidArgumentError, ResourceExhaustedError)
@@ -162,7 +165,7 @@ class Gpus:
                 self._memories[stream.gpu] = await self.attempt(what, stream, self._open(stream))
             return self._memories[stream.gpu]
 
-    async def attempt[T](self, what: str, stream: Stream, step: Awaitable[T]) -> T | None:
+    async def attempt(self, what: str, stream: Stream, step: Awaitable[T]) -> T | None:
         """None if the step failed in a way that going through the host gets around."""
         try:
             return await step

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from gradkv._answers import Answer, Pending, all_of
 from gradkv._arguments import describe
@@ -17,6 +17,8 @@ from gradkv._memory import Memory, Slot
 from gradkv._tensors import Kind, Spec, as_numpy
 from gradkv._transfer import Shipment, Transfer
 from gradkv.v1 import gradkv_pb2 as pb
+
+T = TypeVar("T")
 
 _PUSHES = ("push", "push_pull", "push_rows")
 _ON_GPUS = ("init", "push", "push_pull", "all_reduce")  # The rest take the host's memory alone.
@@ -120,7 +122,7 @@ class Lanes:
         for lane in self._lanes.values():
             lane.round = 0
 
-    async def run[T](
+    async def run(
         self,
         call: Call[Any],
         rounds: Sequence[Round],
@@ -189,7 +191,7 @@ class Lanes:
             round.lane.latest_push, round.lane.refusal = call.future, None
         return answer
 
-    def _complete[T](
+    def _complete(
         self, call: Call[Any], finish: Callable[[Round, Answer], T], round: Round, pending: Pending
     ) -> T:
         lane = round.lane

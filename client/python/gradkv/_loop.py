@@ -8,13 +8,20 @@ import asyncio
 import concurrent.futures
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from gradkv import _fork
 from gradkv._errors import AbortedError, FailedPreconditionError
 from gradkv._future import CallbackThreads, Failures, Future, Gate, Waits, complete
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Saves each call one turn of the loop. Calls begin in the same order without it.
+_EAGER: dict[str, Any] = {"eager_start": True} if sys.version_info >= (3, 12) else {}
 
 
 class Loop:
@@ -53,7 +60,7 @@ class Loop:
     def spawn(self, call: "Call[Any]") -> None:
         if self._draining:
             return
-        task = asyncio.Task(call.run(), loop=self._events, eager_start=True)
+        task = asyncio.Task(call.run(), loop=self._events, **_EAGER)
         if not task.done():
             self._tasks[call] = task
 
@@ -65,7 +72,7 @@ class Loop:
         if others := set(self._tasks.values()) - {asyncio.current_task()}:
             await asyncio.wait(others)
 
-    async def elsewhere[T](self, work: Callable[[], T]) -> T:
+    async def elsewhere(self, work: Callable[[], T]) -> T:
         """Runs work that blocks on a callback thread."""
         future: concurrent.futures.Future[T] = concurrent.futures.Future()
         self.callbacks.run(lambda: complete(future, work))
@@ -90,7 +97,7 @@ class Loop:
             self._last_tasks.pop()()
 
 
-class Call[T]:
+class Call(Generic[T]):
     """Work for the loop. Nothing happens until `start` or `wait`."""
 
     def __init__(self, loop: Loop, what: str, work: Callable[["Call[T]"], Awaitable[T]]) -> None:
@@ -166,7 +173,7 @@ class Call[T]:
         self._sent_or_done.open()
 
 
-def blocking[**P, T](plan: Callable[P, Call[T]]) -> Callable[P, T]:
+def blocking(plan: Callable[P, Call[T]]) -> Callable[P, T]:
     """Makes a function that describes a call into one that waits for its result."""
 
     @functools.wraps(plan)
@@ -176,7 +183,7 @@ def blocking[**P, T](plan: Callable[P, Call[T]]) -> Callable[P, T]:
     return wait
 
 
-def with_future[**P, T](call: Callable[P, T]) -> Callable[P, Future[T]]:
+def with_future(call: Callable[P, T]) -> Callable[P, Future[T]]:
     """The other form of a `blocking` function, which returns once the call is on its way."""
     plan: Callable[P, Call[T]] = call.__wrapped__  # type: ignore[attr-defined]
 

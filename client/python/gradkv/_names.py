@@ -2,14 +2,14 @@
 
 import collections
 from collections.abc import Callable, Iterable
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from gradkv._arguments import Key, describe, is_list, name_of, quote
 from gradkv._errors import InvalidArgumentError
 from gradkv._operands import Operand, operand
 from gradkv._tensors import Tensor
 
-type KeyOrList = Key | Iterable[Key]
+KeyOrList: TypeAlias = Key | Iterable[Key]
 
 
 class Names:

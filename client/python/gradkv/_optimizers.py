@@ -6,7 +6,7 @@ First the gradient is multiplied by `grad_scale`, then clipped with its `Group`,
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 from gradkv._arguments import is_list, real_number, refusal
 from gradkv.v1 import gradkv_pb2 as pb
@@ -61,7 +61,7 @@ class Adagrad(_Scaled):
     eps: float = 1e-10
 
 
-type Optimizer = Sgd | Adam | AdamW | Adagrad
+Optimizer: TypeAlias = Sgd | Adam | AdamW | Adagrad
 
 _BY_FIELD: dict[str, Any] = {"sgd": Sgd, "adam": Adam, "adamw": AdamW, "adagrad": Adagrad}
 

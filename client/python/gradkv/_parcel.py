@@ -9,14 +9,14 @@ import io
 import json
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gradkv._errors import AbortedError, InvalidArgumentError
 from gradkv._tensors import Array, as_array, as_torch, is_torch
 
-type Cut = Callable[[slice], Any]
+Cut: TypeAlias = Callable[[slice], Any]
 
 _WORD = 8
 

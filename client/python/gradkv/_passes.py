@@ -1,5 +1,6 @@
 """Fetches batches from the daemon, and plays the root's part in them."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 from collections.abc import Callable
@@ -189,7 +190,7 @@ class Pass:
                 parcel = _parcel.of_arrays(f"{self._what}: load", loaded, batch.global_size)
         except Exception as error:
             cause = f"{self._what}: the root, rank {root.rank}, raised {error!r}"
-            with contextlib.suppress(Error, TimeoutError):
+            with contextlib.suppress(Error, concurrent.futures.TimeoutError):
                 self._share(_parcel.of_failure(cause), root).result(_SECONDS_TO_TELL)
             raise
         cut = _parcel.unpack(parcel)

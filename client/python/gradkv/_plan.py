@@ -1,7 +1,7 @@
 """Options of batches and steps, and saved positions, as the daemon wants them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from gradkv._arguments import (
     SEEDS,
@@ -18,8 +18,8 @@ from gradkv._arguments import (
 from gradkv._errors import InvalidArgumentError
 from gradkv.v1 import gradkv_pb2 as pb
 
-type Tail = Literal["pad", "drop", "exact", "wrap"]
-type Deal = Literal["strided", "block", "same"]
+Tail: TypeAlias = Literal["pad", "drop", "exact", "wrap"]
+Deal: TypeAlias = Literal["strided", "block", "same"]
 
 _TAILS = words_of(pb.BatchPlan.Tail)
 _DEALS = words_of(pb.BatchPlan.Deal)
@@ -27,7 +27,7 @@ _FORMAT = 1
 _FURTHEST_AHEAD = 16
 # Options of batches that depend on the number of workers, and what steps do in their place.
 _AS_IN_STEPS = {"tail": "exact", "deal": "strided", "balance": False} | dict.fromkeys(
-    ["batch_sizes", "max_batch_size", "root", "order", "load"]
+    ["batch_sizes", "max_batch_sizes", "max_batch_size", "root", "order", "load"]
 )
 
 
@@ -39,7 +39,7 @@ def make_plan(
     tail: Tail,
     deal: Deal,
     balance: bool,
-    max_batch_size: int | Sequence[int] | None,
+    max_batch_sizes: int | Sequence[int] | None,
 ) -> pb.BatchPlan:
     """Checks what the wire cannot carry. The daemon checks how the options fit together."""
     plan = pb.BatchPlan(
@@ -55,10 +55,10 @@ def make_plan(
         plan.global_batch = whole_number("global_batch", global_batch, 1)
     if batch_sizes is not None:
         plan.batch_sizes.extend(_per_rank("batch_sizes", batch_sizes))
-    if is_list(max_batch_size):
-        plan.max_batch_sizes.extend(_per_rank("max_batch_size", max_batch_size))
-    elif max_batch_size is not None:
-        plan.max_batch_sizes.append(whole_number("max_batch_size", max_batch_size, 1))
+    if is_list(max_batch_sizes):
+        plan.max_batch_sizes.extend(_per_rank("max_batch_sizes", max_batch_sizes))
+    elif max_batch_sizes is not None:
+        plan.max_batch_sizes.append(whole_number("max_batch_sizes", max_batch_sizes, 1))
     return plan
 
 

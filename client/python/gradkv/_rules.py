@@ -1,7 +1,7 @@
 """What pushes do to a key. The daemon checks how the parts of a rule fit together."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from gradkv._arguments import (
     choice,
@@ -17,9 +17,9 @@ from gradkv._optimizers import Optimizer, optimizer_fields, optimizer_of
 from gradkv._tensors import dtype_name
 from gradkv.v1 import gradkv_pb2 as pb
 
-type Reduce = Literal["sum", "mean"]
-type Mode = Literal["sync", "async"]
-type Codec = Literal["float16", "bfloat16", "int8", "two_bit", "one_bit", "top_k"]
+Reduce: TypeAlias = Literal["sum", "mean"]
+Mode: TypeAlias = Literal["sync", "async"]
+Codec: TypeAlias = Literal["float16", "bfloat16", "int8", "two_bit", "one_bit", "top_k"]
 
 _REDUCTIONS = words_of(pb.Reduce)
 _MODES = words_of(pb.Mode)

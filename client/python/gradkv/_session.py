@@ -15,7 +15,10 @@ from gradkv._descriptors import DescriptorSocket
 from gradkv._errors import (
     Error,
     FailedPreconditionError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
     SessionLostError,
+    UnauthenticatedError,
     UnavailableError,
     within,
 )
@@ -25,6 +28,13 @@ from gradkv._stream import Stream
 from gradkv.v1 import gradkv_pb2 as pb
 
 _PAUSE_SECONDS = 0.05
+# What a daemon ends a session with that it does not let begin. Trying again would not help.
+_REFUSALS = (
+    FailedPreconditionError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+)
 
 
 class Contact:
@@ -57,6 +67,7 @@ class Session:
         self._ids = itertools.count(1)
         self._pending: dict[int, tuple[str, Pending]] = {}
         self._refusal: Error | None = None
+        self._admitted = False
         self._heard = True
         self._probe: Any = None
         self._stream = Stream(
@@ -109,7 +120,7 @@ class Session:
         self._stream.join()
 
     def _on_answer(self, answer: Answer) -> None:
-        self._heard = True
+        self._admitted = self._heard = True
         if answer.reply.dismissed and self._settings.elastic:
             self._lose(f"this worker was dismissed ({answer.error})")
         if not (call := self._pending.pop(answer.reply.id, None)):
@@ -124,10 +135,12 @@ class Session:
                 self.release(answer.reply.segment.id)
             future.set_exception(within(what, answer.error))
 
-    def _on_loss(self, cause: str) -> None:
+    def _on_loss(self, cause: Error) -> None:
         settings = self._settings
         loss = f"lost its daemon at {settings.address} ({cause})"
-        if not settings.elastic:
+        if not self._admitted and isinstance(cause, _REFUSALS):
+            self.end(cause)
+        elif not settings.elastic:
             who = f"rank {settings.rank}" if settings.rank >= 0 else "this reader"
             self.end(UnavailableError(f"{who} {loss}"))
         else:
@@ -158,4 +171,4 @@ class Session:
     def _on_probed(self) -> None:
         probe, self._probe = self._probe, None
         if probe.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-            self._on_loss(f"silent for {self._contact.liveness:g} s")
+            self._on_loss(UnavailableError(f"silent for {self._contact.liveness:g} s"))

@@ -3,25 +3,23 @@
 import dataclasses
 import os
 import re
-import stat
-from pathlib import Path
 
 from gradkv._arguments import Folder, name_of, path_of, refusal, seconds_of, whole_number
-from gradkv._errors import InvalidArgumentError, PermissionDeniedError
+from gradkv._credentials import CredentialFiles, Credentials
+from gradkv._errors import InvalidArgumentError
 from gradkv.v1 import gradkv_pb2 as pb
 
 _DEFAULT_SOCKET = "/tmp/gradkv-{user}/daemon.sock"
 _DEFAULT_TIMEOUT = 60.0
 _LARGEST_WORLD = 65536
 _LONGEST_PATH = 104  # With ".fd" and a zero, it fills sockaddr_un.
-_LONGEST_TOKEN = 1024
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     address: str
     socket_path: str | None
-    token: str | None = dataclasses.field(repr=False)
+    credentials: Credentials  # None of them on a Unix socket.
     job: str
     rank: int  # -1 for a reader. An elastic worker is rank 0 of 1 until its first step.
     world_size: int
@@ -39,13 +37,12 @@ def resolve(
     local_rank: int | None,
     reader: bool,
     keep: bool,
-    token_file: str | os.PathLike[str] | None,
+    credentials: CredentialFiles,
     timeout: float | None,
     elastic: pb.Elastic | None,
 ) -> Settings:
     address = address or os.environ.get("GRADKV_ADDRESS") or f"unix:{default_socket_path()}"
     socket_path = _socket_path(address)
-    token_file = token_file or os.environ.get("GRADKV_TOKEN_FILE")
     if reader and (rank, world_size, local_rank) != (None, None, None):
         raise InvalidArgumentError("a reader has no rank and no world size")
     if elastic:
@@ -58,7 +55,7 @@ def resolve(
     return Settings(
         address,
         socket_path,
-        _read_token(token_file) if token_file and not socket_path else None,
+        Credentials() if socket_path else credentials.read(),
         name_of("job", job),
         *ranks,
         bool(keep),
@@ -101,19 +98,6 @@ def default_socket_path() -> str:
     return _DEFAULT_SOCKET.format(user=os.geteuid())
 
 
-def check_private(folder: str) -> None:
-    """Anyone can make the default socket's folder, and so pose as this user's daemon."""
-    try:
-        info = os.lstat(folder)
-    except FileNotFoundError:
-        return
-    if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.geteuid() or info.st_mode & 0o022:
-        raise PermissionDeniedError(
-            f"{folder} is not a private folder of this user, so its daemon may be someone else's; "
-            "remove the folder, or set GRADKV_ADDRESS to a socket elsewhere"
-        )
-
-
 def _socket_path(address: object) -> str | None:
     text = address if isinstance(address, str) else ""
     if unix := re.fullmatch(r"unix:(?://(?=/))?(.+)", text):
@@ -124,19 +108,6 @@ def _socket_path(address: object) -> str | None:
     if not tcp or int(tcp[1]) > 65535:
         raise InvalidArgumentError(f"the address {address!r} is neither HOST:PORT nor unix:PATH")
     return None
-
-
-def _read_token(path: str | os.PathLike[str]) -> str:
-    try:
-        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-            token = file.read(2 * _LONGEST_TOKEN).strip()
-    except OSError as error:
-        raise InvalidArgumentError(f"cannot read the token file {path}: {error.strerror}") from None
-    if not (0 < len(token) <= _LONGEST_TOKEN and token.isascii() and token.isprintable()):
-        raise InvalidArgumentError(
-            f"the token file {path} must hold one line of 1 to {_LONGEST_TOKEN} ASCII characters"
-        )
-    return token
 
 
 def _number(value: object, least: int, source: str, *variables: str) -> tuple[int | None, str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Callable
 
@@ -44,8 +45,8 @@ class Stepper:
         self._lock = asyncio.Lock()
         self._open: Turn | None = None
 
-    def ask(self, turn: Turn, next_step: pb.NextStep, has_state: bool) -> Call[Answer]:
-        request = pb.Request(next_step=next_step)
+    def ask(self, turn: Turn, question: pb.Request, has_state: bool) -> Call[Answer]:
+        request = copy.deepcopy(question)
         request.next_step.has_state = has_state
 
         async def work(call: Call[Answer]) -> Answer:

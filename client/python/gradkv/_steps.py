@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from gradkv._stepper import Stepper, Turn
 from gradkv._worker_state import Dump, Restore, WorkerState
 from gradkv.v1 import gradkv_pb2 as pb
 
-type Indices = NDArray[np.int64]
+Indices: TypeAlias = NDArray[np.int64]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,9 +42,7 @@ class Step:
     epoch: int
     epoch_detail: float  # Epochs done after it, with their fraction.
     is_new_epoch: bool  # It finishes an epoch.
-    groups: dict[
-        str, GroupUpdate
-    ]  # Once it is committed: for each group with a key that was pushed.
+    groups: dict[str, GroupUpdate]  # After the commit: each group with a key that was pushed.
     _commit: Callable[[], pb.StepOutcome] | None = dataclasses.field(repr=False)
 
     def commit(self) -> bool:
@@ -76,8 +75,8 @@ class Loops:
                 raise refusal(argument, function, "a function")
         self._state = WorkerState(dump, restore)
 
-    def run(self, request: pb.NextStep) -> Iterator[Step]:
-        what = describe("steps", request.name)
+    def run(self, request: pb.Request) -> Iterator[Step]:
+        what = describe("steps", request.next_step.name)
         while True:
             turn, state = Turn(what), self._state
             try:
@@ -108,7 +107,7 @@ class Steps:
     """Not an iterator itself, so that a `break` ends a loop even if a variable holds this."""
 
     _loops: Loops
-    _request: pb.NextStep
+    _request: pb.Request
 
     def __iter__(self) -> Iterator[Step]:
         return self._loops.run(self._request)

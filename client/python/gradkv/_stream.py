@@ -13,7 +13,7 @@ from gradkv._answers import Answer
 from gradkv._channel import metadata, open_channel
 from gradkv._descriptors import DescriptorSocket
 from gradkv._direct import DirectSocket
-from gradkv._errors import Error, ResourceExhaustedError, from_status
+from gradkv._errors import Error, ResourceExhaustedError, UnavailableError, from_status
 from gradkv._loop import Loop
 from gradkv._settings import Settings
 from gradkv.v1 import gradkv_pb2 as pb
@@ -36,7 +36,7 @@ class Stream:
         descriptors: DescriptorSocket | None,
         loop: Loop,
         on_answer: Callable[[Answer], object],
-        on_end: Callable[[str], object],
+        on_end: Callable[[Error], object],
     ) -> None:
         self._descriptors = descriptors
         self._loop = loop
@@ -102,7 +102,7 @@ class Stream:
             return Answer(reply, None, error)
         return Answer(reply, bytearray())
 
-    def _end(self, cause: str) -> None:
+    def _end(self, cause: Error) -> None:
         if self._direct:
             self._direct.drain()
         self._on_end(cause)
@@ -123,7 +123,7 @@ class Stream:
             yield from parts
 
     def _read(self) -> None:
-        cause = "it ended the session"
+        cause: Error = UnavailableError("it ended the session")
         try:
             for reply in self._replies:
                 self._loop.post(functools.partial(self._on_reply, reply))
@@ -131,7 +131,7 @@ class Stream:
                 if reply.direct and self._replies.add_callback(self._ending.set):
                     self._ending.wait()
         except grpc.RpcError as error:
-            cause = error.details()
+            cause = from_status(error.code().value[0], error.details())
             error.__traceback__ = None  # The error is the call, and its frames refer to it.
         finally:
             self._loop.post(lambda: self._end(cause))

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from gradkv._operands import Operand, Source, kind_of, operand
 from gradkv._tensors import Array, Spec, Tensor, as_array, dtype_and_kind, is_torch
 from gradkv._transfer import Transfer, new_tensors
 from gradkv.v1 import gradkv_pb2 as pb
+
+T = TypeVar("T")
 
 _PARTS = 256
 
@@ -142,7 +144,7 @@ class Tables:
 
         return Call(self._loop, describe(verb, name), work)
 
-    def _read[T](
+    def _read(
         self,
         name: str,
         request: pb.Request,

@@ -5,7 +5,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from gradkv._errors import InvalidArgumentError
 from gradkv.v1 import gradkv_pb2 as pb
 
-type Tensor = Any
-type Array = NDArray[Any]
-type Kind = Callable[[Array], Tensor]
+Tensor: TypeAlias = Any
+Array: TypeAlias = NDArray[Any]
+Kind: TypeAlias = Callable[[Array], Tensor]
 
 # NumPy has no such type. As a record of the 16 bits, neither NumPy nor torch takes it for a number.
 bfloat16 = np.dtype([("bfloat16", "<u2")])

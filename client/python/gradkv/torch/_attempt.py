@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +15,10 @@ from gradkv.torch._buffers import Buffers
 from gradkv.torch._data_parallel import DataParallel
 from gradkv.torch._step_reducer import MicroBatch, StepReducer
 
+T = TypeVar("T")
 
-def of_kind[T](objects: Mapping[str, object], kind: type[T]) -> dict[str, T]:
+
+def of_kind(objects: Mapping[str, object], kind: type[T]) -> dict[str, T]:
     return {name: each for name, each in objects.items() if isinstance(each, kind)}
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any, NoReturn, SupportsFloat
+from typing import Any, Generic, NoReturn, SupportsFloat, TypeVar
 
 import torch
 from torch import nn
@@ -22,8 +22,10 @@ from gradkv.torch._replicas import check_alike, copy_from_rank_0, require_shapes
 from gradkv.torch._step_reducer import StepReducer
 from gradkv.torch._watcher import sparse_refusal
 
+M = TypeVar("M", bound=nn.Module)
 
-class DataParallel[M: nn.Module](nn.Module):
+
+class DataParallel(nn.Module, Generic[M]):
     """Makes `backward()` leave on every rank the gradient of the global batch.
 
     Each rank's loss should be the mean over its own samples. All ranks wrap their models in the

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch.utils.data
 from torch import Tensor
@@ -11,6 +11,8 @@ from torch.utils.data import Dataset, default_collate
 
 from gradkv import Batch, InvalidArgumentError
 from gradkv.torch._sampler import BatchSampler
+
+T = TypeVar("T")
 
 
 class _Collate:
@@ -44,7 +46,7 @@ class _Feed:
             yield batch.indices.tolist()
 
 
-class DataLoader[T](torch.utils.data.DataLoader[T]):
+class DataLoader(torch.utils.data.DataLoader[T]):
     """PyTorch's DataLoader for a `BatchSampler`, with the same options.
 
     However far workers load ahead, the sampler's position, batch and pace are those of training.

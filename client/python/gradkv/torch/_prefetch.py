@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
@@ -26,7 +26,7 @@ class _Orders:
         self.wanted = collections.deque[list[int]]()
         self.placed = collections.deque[list[int]]()  # Empty ones are to be thrown away.
 
-    def __iter__(self) -> Self:
+    def __iter__(self) -> "_Orders":
         return self
 
     def __next__(self) -> list[int]:

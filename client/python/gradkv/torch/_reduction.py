@@ -3,6 +3,7 @@
 import collections
 import itertools
 from collections.abc import Iterator, Mapping
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -12,6 +13,8 @@ from gradkv.torch._accumulation import Accumulation
 from gradkv.torch._buckets import Bucket
 from gradkv.torch._options import AHEAD_OF_BUCKETS
 from gradkv.torch._streams import StreamOrder
+
+T = TypeVar("T")
 
 
 class Reduction:
@@ -111,7 +114,7 @@ class Reduction:
         priority = self._priorities.get(bucket, 0)
         self._rounds[bucket] = bucket.send(self._accumulation.weight, priority, exact=exact)
 
-    def _add_up[T](self, what: str, x: T) -> Future[T]:
+    def _add_up(self, what: str, x: T) -> Future[T]:
         return self._kv.all_reduce_async(f"{self._name}, {what}", x, priority=AHEAD_OF_BUCKETS)
 
     def _votes(self) -> np.ndarray:

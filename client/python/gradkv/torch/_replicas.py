@@ -3,7 +3,7 @@
 import io
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from gradkv.torch._buckets import gradient_dtype
 
 _GROUP_BYTES = 64 << 20  # Bounds the memory that a broadcast takes.
 
-type _Outline = list[tuple[str, str]]  # Each part's name, and what all ranks must agree on.
+_Outline: TypeAlias = list[tuple[str, str]]  # Each part's name, and what all ranks must agree on.
 
 
 def require_shapes(module: nn.Module) -> None:

@@ -5,7 +5,7 @@ import dataclasses
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from typing import Any
+from typing import Any, TypeVar
 
 from torch.utils.data import Sampler
 
@@ -13,6 +13,8 @@ from gradkv import Batch, Client, FailedPreconditionError, InvalidArgumentError
 from gradkv._arguments import name_of, whole_number
 from gradkv.torch._fixed import refuse_elastic
 from gradkv.torch._names import next_name
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass
@@ -178,9 +180,7 @@ class BatchSampler(Sampler[list[int]]):
                 )
             yield batch, _Indices(batch, self._loop)
 
-    def _follow[T](
-        self, load: Callable[[Iterator[Batch]], Iterable[tuple[Batch, T]]]
-    ) -> Iterator[T]:
+    def _follow(self, load: Callable[[Iterator[Batch]], Iterable[tuple[Batch, T]]]) -> Iterator[T]:
         """One loop. `load` pairs each batch with its data, and may read ahead."""
         self._go_to(self._next_start())
         loop = self._loop = _Loop(self._state, len(self._batches))

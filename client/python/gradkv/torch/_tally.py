@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ import gradkv
 from gradkv import Client, InvalidArgumentError
 from gradkv._arguments import refusal
 
-type Sums = dict[str, Tensor]  # In float64 on the CPU, in order of name.
+Sums: TypeAlias = dict[str, Tensor]  # In float64 on the CPU, in order of name.
 
 
 def add_up(parts: Iterable[Mapping[str, Any]]) -> Sums:
