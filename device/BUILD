@@ -1,6 +1,7 @@
 load("//tools:cuda.bzl", "cuda_object")
 
 package(default_visibility = [
+    "//cli:__subpackages__",
     "//server:__subpackages__",
     "//tests:__subpackages__",
     "//topology:__subpackages__",
