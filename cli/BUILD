@@ -1,4 +1,7 @@
-package(default_visibility = ["//tests:__subpackages__"])
+package(default_visibility = [
+    "//cli:__subpackages__",
+    "//tests:__subpackages__",
+])
 
 cc_binary(
     name = "gradkv",
@@ -8,7 +11,11 @@ cc_binary(
 
 cc_library(
     name = "main",
-    srcs = ["main.cc"],
+    srcs = [
+        "main.cc",
+        "subcommands.cc",
+        "subcommands.h",
+    ],
     # It runs once, and CLI11 takes far longer to compile with optimization.
     copts = [
         "-O0",
@@ -16,12 +23,15 @@ cc_library(
     ],
     deps = [
         ":bench",
+        ":doctor",
         ":launch",
+        ":logs",
         ":plan",
         ":plan_flags",
         ":serve",
         ":status_and_drop",
         ":text",
+        "//cli/settings",
         "//proto:version",
         "//tensor",
         "@deps//:cli11",
@@ -54,6 +64,7 @@ cc_library(
     ],
     deps = [
         ":daemon_calls",
+        ":status_text",
         ":text",
         "//proto:gradkv",
         "//tensor",
@@ -61,13 +72,50 @@ cc_library(
 )
 
 cc_library(
+    name = "status_text",
+    srcs = ["status_text.cc"],
+    hdrs = ["status_text.h"],
+    deps = [
+        ":text",
+        "//proto:convert",
+        "//proto:gradkv",
+    ],
+)
+
+cc_library(
+    name = "doctor",
+    srcs = ["doctor.cc"],
+    hdrs = ["doctor.h"],
+    deps = [
+        ":daemon_calls",
+        "//cli/doctor:gather",
+        "//cli/doctor:judge",
+        "//proto:address",
+        "//server",
+    ],
+)
+
+cc_library(
+    name = "launch_folder",
+    srcs = ["launch_folder.cc"],
+    hdrs = ["launch_folder.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
     name = "launch",
-    srcs = ["launch.cc"],
+    srcs = [
+        "launch.cc",
+        "launch/daemon_command.cc",
+        "launch/daemon_command.h",
+    ],
     hdrs = ["launch.h"],
     deps = [
         ":daemon_calls",
         ":daemon_flags",
+        ":launch_folder",
         ":launch_parts",
+        "//cli/settings",
         "//proto:gradkv",
         "//tensor",
     ],
@@ -75,12 +123,20 @@ cc_library(
 
 cc_library(
     name = "launch_parts",
-    srcs = glob(["launch/*.cc"]),
-    hdrs = glob(["launch/*.h"]),
+    srcs = glob(
+        ["launch/*.cc"],
+        exclude = ["launch/daemon_command.cc"],
+    ),
+    hdrs = glob(
+        ["launch/*.h"],
+        exclude = ["launch/daemon_command.h"],
+    ),
     deps = [
         ":daemon_calls",
+        ":launch_folder",
         ":signal_set",
         ":text",
+        "//proto:credentials",
         "//proto:gradkv",
         "//tensor",
     ],
@@ -92,6 +148,7 @@ cc_library(
     hdrs = ["bench.h"],
     deps = [
         ":bench_parts",
+        ":daemon_calls",
         ":launch",
         ":launch_parts",
         ":text",
@@ -128,11 +185,19 @@ cc_library(
 
 cc_library(
     name = "daemon_calls",
-    srcs = ["daemon_calls.cc"],
-    hdrs = ["daemon_calls.h"],
+    srcs = [
+        "daemon_calls.cc",
+        "knock.cc",
+    ],
+    hdrs = [
+        "daemon_calls.h",
+        "knock.h",
+    ],
     deps = [
+        ":launch_folder",
         "//proto:address",
         "//proto:channel",
+        "//proto:credentials",
         "//proto:gradkv_grpc",
         "//tensor",
     ],

@@ -140,6 +140,17 @@ absl::Status RunSweep(Client& client, const BenchOptions& options,
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::unique_ptr<Client>> Connect(const BenchOptions& options) {
+  const CredentialFiles& files = options.endpoint.credentials;
+  return Client::Connect({.address = options.endpoint.address,
+                          .job = options.job,
+                          .token_file = files.token_file,
+                          .tls_ca = files.tls_ca,
+                          .tls_cert = files.tls_cert,
+                          .tls_key = files.tls_key,
+                          .tls_name = files.tls_name});
+}
+
 bool HasRank() {
   return std::ranges::any_of(std::array{"RANK", "SLURM_PROCID"}, [](const char* name) {
     const char* value = std::getenv(name);
@@ -151,8 +162,13 @@ bool HasRank() {
 
 absl::StatusOr<int> Bench(const BenchOptions& options) {
   GRADKV_ASSIGN_OR_RETURN(const std::vector<size_t> sizes, Sizes(options));
-  if (options.hosts || options.workers || !HasRank()) return LaunchTrial(options, sizes);
-  GRADKV_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Connect());
+  if (options.as_trial && options.as_worker) {
+    return absl::InvalidArgumentError(
+        "--hosts and --workers make a trial cluster, which takes no daemon, job or credentials; "
+        "for those, run `gradkv launch ... -- gradkv bench`");
+  }
+  if (options.as_trial || !(options.as_worker || HasRank())) return LaunchTrial(options, sizes);
+  GRADKV_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(options));
   absl::Status status = RunSweep(*client, options, sizes);
   status.Update(client->Close());
   GRADKV_RETURN_IF_ERROR(status);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "cli/daemon_calls.h"
 #include "tensor/dtype.h"
 
 namespace gradkv::cli {
@@ -21,12 +22,19 @@ struct BenchOptions {
   std::string buffers = "shared";  // Or "ordinary".
   bool json = false;
 
-  std::optional<int> hosts;
+  // What the command line asks for. With neither, a rank in the environment makes it a worker.
+  bool as_trial = false;
+  bool as_worker = false;
+
+  std::optional<int> hosts;  // Of a trial.
   std::optional<std::string> workers;
+
+  Endpoint endpoint;  // Of a worker.
+  std::string job;
 };
 
-// Runs the sweep as one worker of a job; or, with no rank in the environment, launches a trial
-// cluster of such workers. Returns the exit code.
+// Runs the sweep as one worker of a job, or launches a trial cluster of such workers. Returns the
+// exit code.
 absl::StatusOr<int> Bench(const BenchOptions& options);
 
 }  // namespace gradkv::cli

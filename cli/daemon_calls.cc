@@ -1,8 +1,14 @@
 #include "cli/daemon_calls.h"
 
+#include <algorithm>
 #include <memory>
+#include <string_view>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "cli/knock.h"
+#include "cli/launch_folder.h"
 #include "gradkv/v1/gradkv.grpc.pb.h"
 #include "proto/address.h"
 #include "proto/channel.h"
@@ -11,24 +17,48 @@
 namespace gradkv::cli {
 namespace {
 
-absl::Status Explain(const absl::Status& status, const Endpoint& endpoint, bool connected) {
+constexpr size_t kMostLaunchesListed = 3;
+
+std::string HowToFindDaemon(const Address& address) {
+  std::vector<std::string> sockets;
+  if (address.path == DefaultSocketPath()) sockets = FindLaunchSockets();
+  if (sockets.empty()) return "start one with `gradkv serve`, or give --address";
+  sockets.resize(std::min(sockets.size(), kMostLaunchesListed));
+  return "for that of a running `gradkv launch`, give --socket " + absl::StrJoin(sockets, " or ");
+}
+
+// gRPC has the same code for a closed port and a failed handshake.
+std::string WhyNotConnected(const Address& address, const Tls& tls) {
+  if (address.is_unix() || !Knock(address, absl::Seconds(1)).ok()) {
+    return absl::StrCat("no daemon at ", address.ToString(), "; ", HowToFindDaemon(address));
+  }
+  if (!tls.enabled()) {
+    return absl::StrCat(
+        address.ToString(),
+        " does not answer as a daemon without TLS; for one with TLS, give --tls-ca");
+  }
+  return absl::StrCat("TLS with ", address.ToString(),
+                      " failed; check that the daemon has --tls-cert, that --tls-ca signed it for ",
+                      "the name \"", tls.name.empty() ? address.host : tls.name,
+                      "\" (else give --tls-name), and whether it wants --tls-cert of its callers");
+}
+
+absl::Status Explain(const absl::Status& status, const Endpoint& endpoint) {
   const auto with = [&status](const auto&... text) {
     return absl::Status(status.code(), absl::StrCat(text...));
   };
   if (absl::IsDeadlineExceeded(status)) {
     return with("no answer from ", endpoint.address, " in ", endpoint.timeout);
   }
-  if (absl::IsUnavailable(status) && !connected) {
-    return with("no daemon at ", endpoint.address,
-                "; start one with `gradkv serve`, or give --address (", status.message(), ")");
+  if (!absl::IsUnauthenticated(status)) return status;
+  const std::string& token_file = endpoint.credentials.token_file;
+  if (!token_file.empty()) {
+    return with("the daemon at ", endpoint.address, " refused the token in ", token_file, " (",
+                status.message(), ")");
   }
-  if (absl::IsUnauthenticated(status)) {
-    return endpoint.token_file.empty()
-               ? with("the daemon at ", endpoint.address, " wants a token; give --token-file")
-               : with("the daemon at ", endpoint.address, " refused the token in ",
-                      endpoint.token_file);
-  }
-  return status;
+  return with("the daemon at ", endpoint.address,
+              " wants a token or a certificate; give --token-file, or --tls-cert and --tls-key (",
+              status.message(), ")");
 }
 
 template <typename Request, typename Reply>
@@ -37,25 +67,39 @@ absl::StatusOr<Reply> Call(const Endpoint& endpoint,
                                                                    const Request&, Reply*),
                            const Request& request) {
   GRADKV_ASSIGN_OR_RETURN(const Address address, Address::Parse(endpoint.address));
-  const std::shared_ptr<grpc::Channel> channel = OpenChannel(address, {}, absl::InfiniteDuration());
+  Credentials credentials;
+  if (!address.is_unix()) {
+    GRADKV_ASSIGN_OR_RETURN(credentials, endpoint.credentials.Read());
+  }
+  const std::shared_ptr<grpc::Channel> channel =
+      OpenChannel(address, credentials.tls, absl::InfiniteDuration());
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + endpoint.timeout));
-  std::string token;
-  if (!address.is_unix() && !endpoint.token_file.empty()) {
-    GRADKV_ASSIGN_OR_RETURN(token, ReadToken(endpoint.token_file));
-  }
-  Introduce(context, token);
+  Introduce(context, credentials.token);
   v1::Store::Stub stub(channel);
   Reply reply;
   const absl::Status status = FromGrpc((stub.*method)(&context, request, &reply));
   if (status.ok()) return reply;
-  return Explain(status, endpoint, channel->GetState(false) == GRPC_CHANNEL_READY);
+  if (absl::IsUnavailable(status) && channel->GetState(false) != GRPC_CHANNEL_READY) {
+    return absl::UnavailableError(
+        absl::StrCat(WhyNotConnected(address, credentials.tls), " (", status.message(), ")"));
+  }
+  return Explain(status, endpoint);
 }
 
 }  // namespace
 
 absl::StatusOr<v1::StatusReply> GetStatus(const Endpoint& endpoint) {
-  return Call(endpoint, &v1::Store::Stub::GetStatus, v1::StatusRequest());
+  return GetStatus(endpoint, v1::StatusRequest());
+}
+
+absl::StatusOr<v1::StatusReply> GetStatus(const Endpoint& endpoint,
+                                          const v1::StatusRequest& request) {
+  return Call(endpoint, &v1::Store::Stub::GetStatus, request);
+}
+
+absl::StatusOr<v1::ProbeReply> Probe(const Endpoint& endpoint, const v1::ProbeRequest& request) {
+  return Call(endpoint, &v1::Store::Stub::Probe, request);
 }
 
 absl::Status DropJob(const Endpoint& endpoint, const std::string& job) {

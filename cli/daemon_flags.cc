@@ -46,6 +46,11 @@ auto Into(std::string Tls::* field, Parse parse) {
 
 absl::StatusOr<std::string> AsTyped(const std::string& text) { return text; }
 
+absl::StatusOr<std::string> ParseName(const std::string& text) {
+  if (text.empty()) return absl::InvalidArgumentError("it is empty");
+  return text;
+}
+
 absl::StatusOr<std::string> ParseSocket(const std::string& text) {
   GRADKV_ASSIGN_OR_RETURN(const Address address,
                           Address::Parse(text.starts_with("unix:") ? text : "unix:" + text));
@@ -157,7 +162,7 @@ std::vector<DaemonFlag> DaemonFlags() {
        Into(&Tls::ca, ReadCertificates)},
       {"--tls-name", "NAME",
        Default("The name that other daemons' certificates must have", "the host that is dialled"),
-       Into(&Tls::name, AsTyped)},
+       Into(&Tls::name, ParseName)},
       {"--insecure", "", "Serve TCP with neither a token nor mutual TLS",
        Into(&Config::insecure, SwitchOn)},
       {"--never-help", "", "Take part only in jobs that have workers on this daemon",

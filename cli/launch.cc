@@ -16,10 +16,12 @@
 #include "absl/time/clock.h"
 #include "cli/daemon_calls.h"
 #include "cli/launch/census.h"
+#include "cli/launch/daemon_command.h"
 #include "cli/launch/elastic_run.h"
 #include "cli/launch/guard.h"
 #include "cli/launch/process.h"
 #include "cli/launch/supervisor.h"
+#include "cli/launch_folder.h"
 #include "gradkv/v1/gradkv.pb.h"
 #include "tensor/status_macros.h"
 
@@ -38,15 +40,15 @@ absl::Status WriteRandomToken(const std::string& path) {
   return file ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot write " + path);
 }
 
-bool JoinsCluster(const DaemonArguments& arguments) {
-  return arguments.contains("--coordinator") || arguments.contains("--etcd");
-}
-
 // Brings up the daemons and then the workers, and leaves the rest to the supervisor.
 class Launcher {
  public:
   Launcher(const LaunchOptions& options, const Layout& layout, const std::filesystem::path& folder)
-      : options_(options), layout_(layout), folder_(folder), supervisor_(folder) {}
+      : options_(options),
+        layout_(layout),
+        folder_(folder),
+        arguments_(WithLaunchDefaults(options.daemon, layout.hosts.size())),
+        supervisor_(folder) {}
 
   int Run() {
     if (const absl::Status daemons = StartDaemons(); !daemons.ok()) {
@@ -60,14 +62,9 @@ class Launcher {
   }
 
  private:
-  std::string Socket(size_t host) const { return folder_ / absl::StrCat(host, ".sock"); }
+  std::string Socket(size_t host) const { return LaunchSocket(folder_, host); }
   std::string AddressOf(size_t host) const { return "unix:" + Socket(host); }
   bool in_cluster() const { return JoinsCluster(options_.daemon); }
-
-  std::string DaemonFlagValue(const std::string& name) const {
-    const auto flag = options_.daemon.find(name);
-    return flag == options_.daemon.end() ? "" : flag->second;
-  }
 
   int RunElastic() {
     ElasticRun::Options run{
@@ -78,45 +75,44 @@ class Launcher {
     const int verdict = ElasticRun(supervisor_, std::move(run)).Run();
     // After SIGUSR1, a daemon would stay for a job that only waits for its lost workers.
     const auto needed = [this] {
-      return in_cluster() && IsNeeded(AddressOf(0), coordinates_, DaemonFlagValue("--token-file"));
+      return in_cluster() && IsNeeded(AddressOf(0), coordinates_, CredentialsIn(arguments_));
     };
     const int exit_code = supervisor_.Finish({.signal = SIGTERM, .must_wait = needed});
     return exit_code != 0 ? exit_code : verdict;
   }
 
   absl::Status StartDaemons() {
-    DaemonArguments arguments = options_.daemon;
-    arguments.try_emplace("--log-level", "warn");
     const size_t hosts = layout_.hosts.size();
-    if (hosts > 1) {
-      arguments["--listen"] = "127.0.0.1:0";
-      if (!arguments.contains("--token-file") && !arguments.contains("--insecure")) {
-        GRADKV_RETURN_IF_ERROR(WriteRandomToken(arguments["--token-file"] = folder_ / "token"));
-      }
+    if (LacksToken(arguments_, hosts)) {
+      GRADKV_RETURN_IF_ERROR(WriteRandomToken(arguments_["--token-file"] = folder_ / "token"));
     }
-    GRADKV_RETURN_IF_ERROR(StartDaemon(0, arguments));
-    GRADKV_ASSIGN_OR_RETURN(arguments["--coordinator"], AwaitFirstDaemon(0));
+    GRADKV_RETURN_IF_ERROR(StartDaemon(0));
+    GRADKV_ASSIGN_OR_RETURN(const std::string first, AwaitFirstDaemon(0));
     if (options_.elastic && in_cluster()) {
-      coordinates_ = options_.daemon.contains("--coordinator") &&
-                     IsSameDaemon(DaemonFlagValue("--coordinator"), AddressOf(0),
-                                  DaemonFlagValue("--token-file"));
+      coordinates_ =
+          arguments_.contains("--coordinator") &&
+          IsSameDaemon(arguments_["--coordinator"], AddressOf(0), CredentialsIn(arguments_));
     }
-    for (size_t host = 1; host < hosts; ++host)
-      GRADKV_RETURN_IF_ERROR(StartDaemon(host, arguments));
-    return hosts > 1 ? AwaitFirstDaemon(hosts).status() : absl::OkStatus();
+    if (hosts == 1) return absl::OkStatus();
+    GRADKV_RETURN_IF_ERROR(CheckTls(first));
+    arguments_["--coordinator"] = first;
+    for (size_t host = 1; host < hosts; ++host) GRADKV_RETURN_IF_ERROR(StartDaemon(host));
+    return AwaitFirstDaemon(hosts).status();
   }
 
-  absl::Status StartDaemon(size_t host, DaemonArguments arguments) {
-    arguments["--socket"] = Socket(host);
-    // Another job must not come to need a daemon that goes with this launch.
-    if (in_cluster()) arguments["--never-help"] = "";
-    GRADKV_ASSIGN_OR_RETURN(const std::string program, ThisProgram());
-    Command command{.words = ToWords(arguments)};
-    command.words.insert(command.words.begin(), {program, "serve"});
+  // The other daemons would try for ever with a certificate that does not fit.
+  absl::Status CheckTls(const std::string& address) const {
+    if (!arguments_.contains("--tls-cert")) return absl::OkStatus();
+    return GetStatus({address, CredentialsIn(arguments_), kStartTimeout}).status();
+  }
+
+  absl::Status StartDaemon(size_t host) {
+    GRADKV_ASSIGN_OR_RETURN(Command command, DaemonCommand(arguments_, host, Socket(host)));
     return supervisor_.Start(
         {.name = layout_.hosts.size() > 1 ? absl::StrCat("daemon ", host) : "daemon",
          .role = host == 0 ? Child::Role::kFirstDaemon : Child::Role::kDaemon,
-         .command = command});
+         .command = std::move(command),
+         .prefix_stderr = ValueOf(arguments_, "--log-format") != "json"});
   }
 
   // Waits until it answers and lists this many daemons. Returns its TCP address.
@@ -167,24 +163,10 @@ class Launcher {
   const LaunchOptions& options_;
   const Layout& layout_;
   const std::filesystem::path folder_;
+  DaemonArguments arguments_;
   Supervisor supervisor_;
   bool coordinates_ = true;  // For an elastic launch: its first daemon is the coordinator.
 };
-
-// Finds what the daemons would refuse, so that it is said once and before anything runs.
-absl::Status CheckDaemonArguments(const DaemonArguments& arguments) {
-  if (const auto file = arguments.find("--topology");
-      file != arguments.end() && file->second == "-") {
-    return absl::InvalidArgumentError("--topology: standard input goes to a worker; give a file");
-  }
-  GRADKV_ASSIGN_OR_RETURN(const DaemonSettings settings, ParseDaemonArguments(arguments));
-  const Config& config = settings.config;
-  if (!JoinsCluster(arguments) && (config.listen || config.advertise)) {
-    return absl::InvalidArgumentError(
-        "--listen and --advertise need --coordinator or --etcd; a trial cluster stays on loopback");
-  }
-  return config.Validate();
-}
 
 absl::StatusOr<Layout> ChooseLayout(const LaunchOptions& options) {
   if (!JoinsCluster(options.daemon)) return Layout::ForTrial(options.layout);
@@ -199,7 +181,7 @@ absl::StatusOr<int> Launch(const LaunchOptions& options) {
     return absl::InvalidArgumentError("launch needs the workers' command after --");
   }
   GRADKV_ASSIGN_OR_RETURN(const Layout layout, ChooseLayout(options));
-  GRADKV_RETURN_IF_ERROR(CheckDaemonArguments(options.daemon));
+  GRADKV_RETURN_IF_ERROR(CheckDaemonArguments(options.daemon, layout.hosts.size()));
   return RunGuarded(
       [&](const std::filesystem::path& folder) { return Launcher(options, layout, folder).Run(); });
 }

@@ -3,7 +3,9 @@
 #include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
+#include <cstdlib>
 #include <memory>
 #include <utility>
 
@@ -13,7 +15,7 @@
 #include "absl/log/log_sink.h"
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
+#include "absl/strings/str_format.h"
 #include "cli/text.h"
 
 namespace gradkv::cli {
@@ -86,12 +88,15 @@ class AbseilSink final : public absl::LogSink {
 
 std::string JsonLogLine(absl::Time time, std::string_view level, std::string_view source,
                         std::string_view message) {
-  // Of all that JSON must escape, printable text has only these two.
-  const std::string text =
-      absl::StrReplaceAll(Printable(message), {{"\\", "\\\\"}, {"\"", "\\\""}});
-  return absl::StrCat(
-      R"({"time":")", absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", time, absl::UTCTimeZone()),
-      R"(","level":")", level, R"(","source":")", source, R"(","message":")", text, "\"}\n");
+  return absl::StrFormat(R"({"time":"%s","level":"%s","pid":%d,"source":"%s","message":%s})"
+                         "\n",
+                         absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", time, absl::UTCTimeZone()), level,
+                         getpid(), source, AsJsonString(message));
+}
+
+void SilenceLibraries() {
+  if (std::getenv("GRPC_VERBOSITY") == nullptr)
+    absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
 }
 
 void LogToStderr(const LogOptions& options) {

@@ -19,6 +19,10 @@ struct LogOptions {
 // Call it once.
 void LogToStderr(const LogOptions& options);
 
+// For the other subcommands, whose errors already say what gRPC would log. GRPC_VERBOSITY undoes
+// it.
+void SilenceLibraries();
+
 // `source` is "gradkv", or "grpc" for gRPC and the libraries under it.
 std::string JsonLogLine(absl::Time time, std::string_view level, std::string_view source,
                         std::string_view message);

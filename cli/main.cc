@@ -1,24 +1,26 @@
-// The command line of every subcommand. CLI11 is slow to compile, so no other file includes it.
+// Takes a subcommand's flags from the command line, the environment and a file, and runs it.
+
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <functional>
 #include <iostream>
-#include <memory>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "cli/bench.h"
-#include "cli/drop.h"
-#include "cli/launch.h"
-#include "cli/plan.h"
-#include "cli/plan_flags.h"
-#include "cli/serve.h"
-#include "cli/status.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "cli/logs.h"
+#include "cli/settings/settings.h"
+#include "cli/settings/statements.h"
+#include "cli/subcommands.h"
 #include "cli/text.h"
 #include "proto/version.h"
 #include "tensor/status_macros.h"
@@ -29,205 +31,80 @@ namespace {
 constexpr int kFailureCode = 1;
 constexpr int kUsageCode = 2;
 
-struct Subcommand {
-  CLI::App* app;
-  std::function<absl::StatusOr<int>()> run;  // Returns the exit code.
-};
-
-absl::StatusOr<int> ZeroIfOk(const absl::Status& status) {
-  GRADKV_RETURN_IF_ERROR(status);
-  return 0;
-}
-
-template <typename Target, typename Parse>
-CLI::Option* AddParsed(CLI::App& app, const std::string& name, Target& target, Parse parse,
-                       const std::string& help) {
-  const auto set = [name, &target, parse = std::move(parse)](const std::string& text) {
-    const auto value = parse(text);
-    if (!value.ok()) throw CLI::ValidationError(name, std::string(value.status().message()));
-    target = *value;
-  };
-  return app.add_option_function<std::string>(name, set, help);
-}
-
-CLI::Option* AddInteger(CLI::App& app, const std::string& name, auto& target, int least, int most,
-                        const std::string& help) {
-  const auto parse = [=](std::string_view text) { return ParseInteger(text, least, most); };
-  return AddParsed(app, name, target, parse, help)->type_name("N");
-}
-
-void AddChoice(CLI::App& app, const std::string& name, const std::vector<std::string>& choices,
-               const std::function<void(const std::string&)>& set, const std::string& help) {
-  app.add_option_function<std::string>(name, set,
-                                       absl::StrCat(help, " [default: ", choices[0], "]"))
-      ->check(CLI::IsMember(choices))
-      ->type_name("WORD");
-}
-
-void AddFormat(CLI::App& app, bool& json) {
-  AddChoice(
-      app, "--format", {"text", "json"},
-      [&json](const std::string& format) { json = format == "json"; }, "What to print");
-}
-
-void AddEndpoint(CLI::App& app, Endpoint& endpoint) {
-  endpoint.address = DefaultAddress();
-  app.add_option("--address", endpoint.address,
-                 absl::StrCat("The daemon, as unix:PATH or HOST:PORT [default: GRADKV_ADDRESS, "
-                              "else unix:",
-                              DefaultSocketPath(), "]"))
-      ->type_name("ADDRESS");
-  app.add_option("--token-file", endpoint.token_file, "A file with the daemon's token, for TCP")
-      ->envname("GRADKV_TOKEN_FILE")
-      ->type_name("FILE");
-}
-
-void AddDaemonFlags(CLI::App& app, DaemonArguments& arguments) {
-  for (const DaemonFlag& flag : DaemonFlags()) {
-    const auto set = [&arguments, name = flag.name](const std::string& value) {
-      arguments[name] = value;
-    };
-    CLI::Option* option = flag.value_name.empty()
-                              ? app.add_flag_callback(
-                                    flag.name, [set] { set(""); }, flag.help)
-                              : app.add_option_function<std::string>(flag.name, set, flag.help);
-    option->type_name(flag.value_name)->group("DAEMON OPTIONS");
+Names FlagsOf(const CLI::App& app) {
+  Names flags;
+  for (const CLI::Option* option : app.get_options()) {
+    if (option != app.get_help_ptr()) {
+      flags.insert(option->get_lnames().begin(), option->get_lnames().end());
+    }
   }
+  return flags;
 }
 
-Subcommand AddServe(CLI::App& program) {
-  CLI::App* app = program.add_subcommand("serve", "Run this host's daemon");
-  app->footer(
-      "SIGINT stops the daemon at once; SIGTERM, when its elastic jobs have handed over at their "
-      "next step; SIGUSR1, as soon as no job needs it. A SIZE is bytes, or a number with KiB, MiB "
-      "or GiB.");
-  auto arguments = std::make_shared<DaemonArguments>();
-  AddDaemonFlags(*app, *arguments);
-  return {app, [arguments] { return ZeroIfOk(Serve(*arguments)); }};
+bool IsSwitch(const CLI::Option& option) { return option.get_expected_max() == 0; }
+
+std::vector<std::string> Variables() {
+  std::vector<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
+  return variables;
 }
 
-Subcommand AddLaunch(CLI::App& program, const std::vector<std::string>& command) {
-  CLI::App* app =
-      program.add_subcommand("launch", "Run a command as a job's workers, with daemons");
-  app->usage(
-      "A trial cluster on this machine:\n"
-      "  gradkv launch [--hosts N] --workers N [OPTIONS] -- COMMAND...\n"
-      "This host's part of a real one:\n"
-      "  gradkv launch (--coordinator ADDR:PORT | --etcd URLS) --token-file FILE --workers N\n"
-      "      (--hosts N --host-rank N | --world-size N --first-rank N | --elastic)\n"
-      "      [OPTIONS] -- COMMAND...");
-  auto options = std::make_shared<LaunchOptions>(LaunchOptions{.command = command});
-  LayoutFlags& layout = options->layout;
-  app->add_option("--workers", layout.workers,
-                  "Workers on each host, or a list with a number for each, such as 3,1,0")
-      ->type_name("N")
-      ->required();
-  AddInteger(*app, "--hosts", layout.hosts, 1, kMostRanks,
-             "Hosts in the cluster [default: as many as --workers lists]");
-  AddInteger(*app, "--host-rank", layout.host_rank, 0, kMostRanks - 1,
-             "This host's place among them, from 0");
-  AddInteger(*app, "--world-size", layout.world_size, 1, kMostRanks,
-             "For unequal hosts: the workers on all hosts");
-  AddInteger(*app, "--first-rank", layout.first_rank, 0, kMostRanks - 1,
-             "For unequal hosts: the rank of this host's first worker");
-  app->add_option("--job", options->job,
-                  "The job's name [default: default; with --elastic, trial on this machine and "
-                  "none in a cluster]")
-      ->envname("GRADKV_JOB")
-      ->type_name("NAME");
-  CLI::Option* elastic = app->add_flag(
-      "--elastic", options->elastic,
-      "For an elastic job: restart a worker or daemon that fails, while the others go on");
-  AddInteger(*app, "--max-restarts", options->max_restarts, 0, 1'000'000,
-             absl::StrCat("How often each one is restarted [default: ", options->max_restarts, "]"))
-      ->needs(elastic);
-  AddDaemonFlags(*app, options->daemon);
-  app->remove_option(app->get_option("--socket"));
-  return {app, [options] { return Launch(*options); }};
-}
-
-Subcommand AddPlan(CLI::App& program) {
-  CLI::App* app = program.add_subcommand("plan", "Plan and prove the best trees for a machine");
-  auto options = std::make_shared<PlanOptions>();
-  app->add_option_function<std::string>(
-         "FILE", [options](const std::string& file) { options->file = file; },
-         "The output of `nvidia-smi topo -m`, NCCL's XML or a link matrix; - is standard input "
-         "[default: this machine]")
-      ->type_name("");
-  AddParsed(*app, "--gpus", options->gpus, ParseGpuList,
-            "Only these, such as 0,1,4 or 0-3 [default: all]")
-      ->type_name("LIST");
-  for (const OverrideFlag& flag : OverrideFlags()) {
-    const auto parse = [&flag, options](std::string_view text) {
-      return flag.add(text, options->overrides);
-    };
-    AddParsed(*app, flag.name, options->overrides, parse, flag.help)->type_name(flag.value_name);
+absl::StatusOr<std::vector<FileEntry>> ReadEntries(const std::string& path) {
+  GRADKV_ASSIGN_OR_RETURN(const std::vector<Statement> statements, ReadStatements(path));
+  std::vector<FileEntry> entries;
+  std::vector<std::string> table;
+  for (const Statement& statement : statements) {
+    if (const std::string_view text = statement.text; text.starts_with('[')) {
+      table = {std::string(absl::StripAsciiWhitespace(text.substr(1, text.size() - 2)))};
+      entries.push_back({.table = table[0]});
+      continue;
+    }
+    CLI::ConfigItem item;
+    try {
+      std::istringstream text(statement.text);
+      item = CLI::ConfigTOML().from_config(text).at(0);
+    } catch (const std::exception&) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(path, ", line ", statement.line,
+                       ": it is not TOML; text with backslashes goes in single quotes"));
+    }
+    item.parents.insert(item.parents.begin(), table.begin(), table.end());
+    if (item.inputs.size() > 1 && item.inputs.back().empty()) item.inputs.pop_back();  // [a, b,]
+    entries.push_back({absl::StrJoin(item.parents, "."), item.name, item.inputs});
   }
-  AddChoice(
-      *app, "--format", {"text", "json", "dot"},
-      [options](const std::string& format) { options->format = format; }, "What to print");
-  return {app, [options] { return ZeroIfOk(PrintPlan(*options)); }};
+  return entries;
 }
 
-Subcommand AddStatus(CLI::App& program) {
-  CLI::App* app = program.add_subcommand("status", "Show a daemon's cluster and jobs");
-  auto endpoint = std::make_shared<Endpoint>();
-  auto json = std::make_shared<bool>();
-  AddEndpoint(*app, *endpoint);
-  AddFormat(*app, *json);
-  return {app, [endpoint, json] { return ZeroIfOk(PrintStatus(*endpoint, *json)); }};
-}
-
-Subcommand AddDrop(CLI::App& program) {
-  CLI::App* app = program.add_subcommand("drop", "Free a job that has no workers, on every daemon");
-  auto endpoint = std::make_shared<Endpoint>();
-  auto job = std::make_shared<std::string>();
-  app->add_option("JOB", *job, "The job's name")->type_name("")->required();
-  AddEndpoint(*app, *endpoint);
-  return {app, [endpoint, job] { return ZeroIfOk(Drop(*endpoint, *job)); }};
-}
-
-void AddDType(CLI::App& app, DType& dtype) {
-  std::vector<std::string> names(kAllDTypes.size());
-  std::ranges::transform(kAllDTypes, names.begin(), [](DType each) { return Name(each); });
-  const auto set = [&dtype, names](const std::string& name) {
-    dtype = kAllDTypes[std::ranges::find(names, name) - names.begin()];
-  };
-  AddChoice(app, "--dtype", names, set, "The elements' type");
-}
-
-Subcommand AddBench(CLI::App& program) {
-  CLI::App* app =
-      program.add_subcommand("bench", "Time and check all-reduce over a range of sizes");
-  app->footer(
-      "Run it as the workers of a job, under `gradkv launch` or any launcher that sets RANK. With "
-      "no RANK, or with --hosts or --workers, it launches a trial cluster of its own.");
-  auto options = std::make_shared<BenchOptions>();
-  AddParsed(*app, "--min-size", options->min_size, ParseBytes, "The first size [default: 1KiB]")
-      ->type_name("SIZE");
-  AddParsed(*app, "--max-size", options->max_size, ParseBytes, "The largest size [default: 64MiB]")
-      ->type_name("SIZE");
-  AddInteger(*app, "--factor", options->factor, 2, 1024,
-             absl::StrCat("From one size to the next [default: ", options->factor, "]"));
-  AddInteger(*app, "--iterations", options->iterations, 1, 1'000'000,
-             absl::StrCat("Timed rounds of each size [default: ", options->iterations, "]"));
-  AddInteger(*app, "--warmup", options->warmup, 0, 1'000'000,
-             absl::StrCat("Untimed rounds before them [default: ", options->warmup, "]"));
-  AddDType(*app, options->dtype);
-  AddChoice(
-      *app, "--buffers", {"shared", "ordinary"},
-      [options](const std::string& buffers) { options->buffers = buffers; },
-      "Memory from Empty(), or the worker's own");
-  AddFormat(*app, options->json);
-  AddInteger(*app, "--hosts", options->hosts, 1, kMostRanks, "The trial's hosts [default: 2]");
-  app->add_option("--workers", options->workers, "Workers on each, or a list [default: 2]")
-      ->type_name("N");
-  return {app, [options] { return Bench(*options); }};
-}
-
-int Complain(int exit_code, std::string_view message) {
-  std::cerr << absl::StrCat("gradkv: ", Printable(message), "\n");
-  return exit_code;
+// Gives each flag that is not on the command line its value from the environment, or else from the
+// file. CLI11's own way puts the file first, and passes over a variable that it finds invalid.
+absl::StatusOr<Settings> Inherit(const Catalog& catalog, CLI::App& app) {
+  GRADKV_ASSIGN_OR_RETURN(Settings settings, FromEnvironment(catalog, app.get_name(), Variables()));
+  const CLI::Option& config = *app.get_option("--config");
+  const std::string path = config.empty() ? settings["config"].value : config.results().back();
+  settings.erase("config");
+  if (!path.empty()) {
+    GRADKV_ASSIGN_OR_RETURN(const std::vector<FileEntry> entries, ReadEntries(path));
+    GRADKV_ASSIGN_OR_RETURN(Settings filed, FromFile(catalog, app.get_name(), path, entries));
+    settings.merge(filed);
+  }
+  for (const std::string& flag : catalog.at(app.get_name())) {
+    const CLI::Option& option = *app.get_option("--" + flag);
+    if (option.empty()) continue;
+    settings.erase(flag);
+    if (!IsSwitch(option) || option.as<bool>()) SetAsideAlternatives(flag, settings);
+  }
+  for (const auto& [flag, setting] : settings) {
+    CLI::Option& option = *app.get_option("--" + flag);
+    if (!IsSwitch(option)) {
+      option.add_result(setting.value);
+    } else if (bool on = false; !absl::SimpleAtob(setting.value, &on)) {
+      return absl::InvalidArgumentError(WithOrigins(
+          absl::StrCat("--", flag, ": \"", setting.value, "\" is not true or false"), settings));
+    } else if (on) {
+      option.add_result("true");
+    }
+  }
+  return settings;
 }
 
 // Cuts off what follows `launch ... --`. CLI11 would read a word such as "[a,b]" in it as a list.
@@ -239,44 +116,109 @@ std::vector<std::string> TakeCommand(std::vector<std::string>& words) {
   return command;
 }
 
-int Main(std::vector<std::string> words) {
-  CLI::App program("A parameter server for data-parallel training.", "gradkv");
-  program.require_subcommand(0, 1);
-  program.set_version_flag(
-      "--version",
-      absl::StrCat("gradkv ", kVersion, " (protocol ", kOldestProtocol, "-", kProtocol, ")"),
-      "Print the release and the versions of the protocol that it speaks");
-  program.get_formatter()->right_column_width(70);
-  const std::vector<Subcommand> subcommands = {
-      AddServe(program), AddLaunch(program, TakeCommand(words)),
-      AddPlan(program),  AddStatus(program),
-      AddDrop(program),  AddBench(program)};
-  const auto chosen = [&subcommands] {
-    return std::ranges::find_if(subcommands, [](const auto& each) { return each.app->parsed(); });
-  };
-  try {
-    std::ranges::reverse(words);  // As CLI11 takes them.
-    program.parse(words);
-  } catch (const CLI::Success& help) {
-    return program.exit(help);
-  } catch (const CLI::ParseError& error) {
-    const std::string name = chosen() == subcommands.end() ? "" : chosen()->app->get_name() + " ";
-    const bool stray = name == "launch " && error.get_name() == "ExtrasError";
-    return Complain(kUsageCode,
-                    absl::StrCat(error.what(), stray ? "; the command goes after --" : "",
-                                 " (see `gradkv ", name, "--help`)"));
+class Program {
+ public:
+  explicit Program(std::vector<std::string> words) : words_(std::move(words)) {
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->right_column_width(70);
+    app_.set_version_flag(
+        "--version",
+        absl::StrCat("gradkv ", kVersion, " (protocol ", kOldestProtocol, "-", kProtocol, ")"),
+        "Print the release and the versions of the protocol that it speaks");
+    subcommands_ = AddSubcommands(app_, TakeCommand(words_));
+    for (const Subcommand& subcommand : subcommands_) {
+      AddConfigFlag(*subcommand.app);
+      catalog_[subcommand.app->get_name()] = FlagsOf(*subcommand.app);
+    }
   }
-  if (chosen() == subcommands.end()) {
-    std::cerr << program.help();
-    return kUsageCode;
+
+  int Run() {
+    try {
+      std::ranges::reverse(words_);  // As CLI11 takes them.
+      app_.parse(words_);
+    } catch (const CLI::Success& help) {
+      return app_.exit(help);
+    } catch (const CLI::ParseError& error) {
+      // A misspelt flag explains why a required one is missing.
+      const bool stray = app_.remaining_size(true) > 0;
+      return Complain(kUsageCode,
+                      absl::StrCat(WithOrigins(stray ? DescribeStray() : error.what(), inherited_),
+                                   " (see `gradkv ", ChosenName(), ChosenName().empty() ? "" : " ",
+                                   "--help`)"));
+    }
+    if (Chosen() == nullptr) {
+      std::cerr << app_.help();
+      return kUsageCode;
+    }
+    if (ChosenName() != "serve") SilenceLibraries();
+    const absl::StatusOr<int> exit_code = Chosen()->run(inherited_);
+    if (!exit_code.ok()) {
+      return Complain(kFailureCode, WithOrigins(exit_code.status().message(), inherited_));
+    }
+    if (!std::cout.flush()) return Complain(kFailureCode, "cannot write to standard output");
+    return *exit_code;
   }
-  const absl::StatusOr<int> exit_code = chosen()->run();
-  if (!exit_code.ok()) return Complain(kFailureCode, exit_code.status().message());
-  if (!std::cout.flush()) return Complain(kFailureCode, "cannot write to standard output");
-  return *exit_code;
-}
+
+ private:
+  // Its callback always runs, after the command line is read and before any flag is checked.
+  void AddConfigFlag(CLI::App& app) {
+    const auto inherit = [this, &app](const CLI::results_t&) {
+      if (!app.parsed()) return true;
+      absl::StatusOr<Settings> settings = Inherit(catalog_, app);
+      if (!settings.ok()) throw CLI::ValidationError(std::string(settings.status().message()));
+      inherited_ = *std::move(settings);
+      return true;
+    };
+    app.add_option("--config", CLI::callback_t(inherit),
+                   "A TOML file whose keys are flags. GRADKV_SOME_FLAG sets --some-flag too. The "
+                   "command line comes first, then the environment, then the file")
+        ->type_name("FILE")
+        ->force_callback()
+        ->callback_priority(CLI::CallbackPriority::First);
+  }
+
+  const Subcommand* Chosen() const {
+    const auto chosen =
+        std::ranges::find_if(subcommands_, [](const auto& each) { return each.app->parsed(); });
+    return chosen == subcommands_.end() ? nullptr : &*chosen;
+  }
+
+  std::string ChosenName() const { return Chosen() == nullptr ? "" : Chosen()->app->get_name(); }
+
+  // Quotes no flag's value, which may be a secret.
+  std::string DescribeStray() const {
+    const std::string first = app_.remaining(true).front();
+    const std::string word = first.substr(0, first.find('='));
+    Names names;
+    if (Chosen() == nullptr) {
+      for (const auto& [name, flags] : catalog_) names.insert(name);
+    } else if (word.starts_with('-')) {
+      for (const std::string& flag : catalog_.at(ChosenName())) names.insert("--" + flag);
+    }
+    const std::string suggestion = Suggestion(word, names);
+    const bool command = ChosenName() == "launch" && suggestion.empty();
+    return absl::StrCat(word, " was not expected",
+                        command ? "; the command goes after --" : suggestion);
+  }
+
+  // Whoever reads a daemon's log as JSON must also learn why it did not start.
+  int Complain(int exit_code, std::string_view message) const {
+    const bool json =
+        ChosenName() == "serve" &&
+        Chosen()->app->get_option("--log-format")->results() == CLI::results_t{"json"};
+    std::cerr << (json ? JsonLogLine(absl::Now(), "error", "gradkv", message)
+                       : absl::StrCat("gradkv: ", Printable(message), "\n"));
+    return exit_code;
+  }
+
+  std::vector<std::string> words_;
+  CLI::App app_{"A parameter server for data-parallel training.", "gradkv"};
+  std::vector<Subcommand> subcommands_;
+  Catalog catalog_;
+  Settings inherited_;
+};
 
 }  // namespace
 }  // namespace gradkv::cli
 
-int main(int argc, char** argv) { return gradkv::cli::Main({argv + 1, argv + argc}); }
+int main(int argc, char** argv) { return gradkv::cli::Program({argv + 1, argv + argc}).Run(); }

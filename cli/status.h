@@ -6,7 +6,15 @@
 
 namespace gradkv::cli {
 
-absl::Status PrintStatus(const Endpoint& endpoint, bool json);
+// The flags of the same names.
+struct StatusOptions {
+  Endpoint endpoint;
+  bool local = false;
+  int keys = 5;
+  bool json = false;
+};
+
+absl::Status PrintStatus(const StatusOptions& options);
 
 }  // namespace gradkv::cli
 

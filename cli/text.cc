@@ -13,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 
 namespace gradkv::cli {
 namespace {
@@ -118,6 +119,12 @@ std::string FormatBitsPerSecond(double bits_per_second) {
                                 : absl::StrCat(bits_per_second / 1e6, " Mbit/s");
 }
 
+std::string FormatRoughSpeed(double bits_per_second) {
+  return bits_per_second >= 999.5e6
+             ? absl::StrFormat("%.3g Gbit/s", bits_per_second / 1e9)
+             : absl::StrFormat("%.3g Mbit/s", std::round(bits_per_second / 1e3) / 1e3);
+}
+
 std::string Printable(std::string_view text) {
   std::string printable;
   while (!text.empty()) {
@@ -128,6 +135,12 @@ std::string Printable(std::string_view text) {
     text.remove_prefix(valid + 1);
   }
   return printable;
+}
+
+std::string AsJsonString(std::string_view text) {
+  // Of all that JSON must escape, printable text has only these two.
+  return absl::StrCat("\"", absl::StrReplaceAll(Printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}),
+                      "\"");
 }
 
 }  // namespace gradkv::cli

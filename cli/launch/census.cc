@@ -13,8 +13,9 @@ namespace {
 // The launch handles no signal while it waits for an answer.
 constexpr absl::Duration kTimeToAnswer = absl::Seconds(2);
 
-absl::StatusOr<v1::StatusReply> Ask(const std::string& address, const std::string& token_file) {
-  return GetStatus({.address = address, .token_file = token_file, .timeout = kTimeToAnswer});
+absl::StatusOr<v1::StatusReply> Ask(const std::string& address,
+                                    const CredentialFiles& credentials) {
+  return GetStatus({.address = address, .credentials = credentials, .timeout = kTimeToAnswer});
 }
 
 // A daemon that is only slow may have some. One that is frozen soon leaves the cluster's list.
@@ -30,7 +31,7 @@ bool MayHaveElasticWorkers(const absl::StatusOr<v1::StatusReply>& status) {
 std::optional<Census> TakeCensus(const std::vector<std::string>& addresses) {
   Census census;
   for (const std::string& address : addresses) {
-    const absl::StatusOr<v1::StatusReply> status = Ask(address, "");
+    const absl::StatusOr<v1::StatusReply> status = Ask(address, {});
     if (!status.ok()) return std::nullopt;
     for (const v1::JobStatus& job : status->jobs()) {
       if (!job.elastic()) continue;
@@ -41,21 +42,22 @@ std::optional<Census> TakeCensus(const std::vector<std::string>& addresses) {
   return census;
 }
 
-bool IsSameDaemon(const std::string& one, const std::string& other, const std::string& token_file) {
-  const auto first = GetStatus({.address = one, .token_file = token_file});
-  const auto second = GetStatus({.address = other, .token_file = token_file});
+bool IsSameDaemon(const std::string& one, const std::string& other,
+                  const CredentialFiles& credentials) {
+  const auto first = GetStatus({.address = one, .credentials = credentials});
+  const auto second = GetStatus({.address = other, .credentials = credentials});
   return first.ok() && second.ok() && first->self().id() == second->self().id();
 }
 
-bool IsNeeded(const std::string& address, bool coordinates, const std::string& token_file) {
-  const absl::StatusOr<v1::StatusReply> own = Ask(address, "");
+bool IsNeeded(const std::string& address, bool coordinates, const CredentialFiles& credentials) {
+  const absl::StatusOr<v1::StatusReply> own = Ask(address, {});
   if (!own.ok()) return coordinates && absl::IsDeadlineExceeded(own.status());
   const auto is_fixed_run = [](const v1::JobStatus& job) {
     return !job.elastic() && job.state() == v1::JobStatus::STATE_RUNNING;
   };
   const auto has_workers = [&](const v1::DaemonInfo& daemon) {
     return daemon.id() != own->self().id() &&
-           MayHaveElasticWorkers(Ask(daemon.address(), token_file));
+           MayHaveElasticWorkers(Ask(daemon.address(), credentials));
   };
   return std::ranges::any_of(own->jobs(), is_fixed_run) ||
          (coordinates && std::ranges::any_of(own->daemons(), has_workers));

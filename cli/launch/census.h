@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "proto/credentials.h"
+
 namespace gradkv::cli {
 
 // Of the elastic jobs on a launch's own daemons.
@@ -21,11 +23,12 @@ struct Census {
 std::optional<Census> TakeCensus(const std::vector<std::string>& addresses);
 
 // Whether two addresses lead to one daemon. False if either gives no answer.
-bool IsSameDaemon(const std::string& one, const std::string& other, const std::string& token_file);
+bool IsSameDaemon(const std::string& one, const std::string& other,
+                  const CredentialFiles& credentials);
 
 // Whether draining the daemon would end a job for others: a fixed one that it takes part in or, if
 // it `coordinates`, an elastic one that has workers anywhere.
-bool IsNeeded(const std::string& address, bool coordinates, const std::string& token_file);
+bool IsNeeded(const std::string& address, bool coordinates, const CredentialFiles& credentials);
 
 }  // namespace gradkv::cli
 

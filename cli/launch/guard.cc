@@ -6,32 +6,17 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <set>
-#include <string>
 #include <system_error>
 #include <vector>
 
 #include "cli/launch/process.h"
+#include "cli/launch_folder.h"
 #include "cli/signal_set.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::cli {
 namespace {
-
-// A socket's whole path must fit in about 100 bytes.
-constexpr size_t kLongestTemporaryRoot = 72;
-
-absl::StatusOr<std::filesystem::path> MakeFolder() {
-  const char* variable = std::getenv("TMPDIR");
-  std::string root = variable == nullptr ? "" : variable;
-  if (!root.starts_with('/') || root.size() > kLongestTemporaryRoot) root = "/tmp";
-  std::string path = root + "/gradkv-XXXXXX";
-  if (mkdtemp(path.data()) == nullptr) {
-    return absl::ErrnoToStatus(errno, "cannot make a temporary folder in " + root);
-  }
-  return path;
-}
 
 void RemoveFolder(const std::filesystem::path& folder) {
   std::error_code ignored;
@@ -77,7 +62,7 @@ absl::StatusOr<int> RunGuarded(const std::function<int(const std::filesystem::pa
   const sigset_t signals = TakeSignals();
   const std::set<pid_t> not_ours = Children();  // Such as the `tee` of a shell's `> >(tee log)`.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  GRADKV_ASSIGN_OR_RETURN(const std::filesystem::path folder, MakeFolder());
+  GRADKV_ASSIGN_OR_RETURN(const std::filesystem::path folder, MakeLaunchFolder());
 
   const pid_t guard = getpid();
   const pid_t child = fork();

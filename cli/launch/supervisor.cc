@@ -46,7 +46,7 @@ absl::Status Supervisor::Start(const Child& child) {
   const std::string prefix = absl::StrCat("[", child.name, "] ");
   GRADKV_ASSIGN_OR_RETURN(const int out, stdout_.AddPipe(child.prefix_stdout ? prefix : ""));
   const absl::Cleanup close_out = [out] { close(out); };
-  GRADKV_ASSIGN_OR_RETURN(const int err, stderr_.AddPipe(prefix));
+  GRADKV_ASSIGN_OR_RETURN(const int err, stderr_.AddPipe(child.prefix_stderr ? prefix : ""));
   const absl::Cleanup close_err = [err] { close(err); };
   GRADKV_ASSIGN_OR_RETURN(const pid_t pid, Spawn(child.command, out, err));
   (child.role == Child::Role::kWorker ? workers_ : daemons_)[pid] = child;

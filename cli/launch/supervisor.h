@@ -26,6 +26,7 @@ struct Child {
   Role role = Role::kWorker;
   Command command;
   bool prefix_stdout = true;
+  bool prefix_stderr = true;
 };
 
 // How daemons are stopped when all has gone well.

@@ -1,0 +1,13 @@
+cc_library(
+    name = "settings",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//cli:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//tensor",
+        "@deps//:absl",
+    ],
+)
