@@ -16,6 +16,7 @@
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "cli/text.h"
 
 namespace gradkv::cli {
@@ -71,17 +72,22 @@ spdlog::level::level_enum LevelOf(absl::LogSeverity severity) {
 
 class AbseilSink final : public absl::LogSink {
  public:
-  explicit AbseilSink(std::shared_ptr<spdlog::logger> logger) : logger_(std::move(logger)) {}
+  AbseilSink(std::shared_ptr<spdlog::logger> logger, std::vector<std::string> tokens)
+      : logger_(std::move(logger)) {
+    for (std::string& token : tokens) cuts_.emplace_back(std::move(token), "[token]");
+  }
 
   void Send(const absl::LogEntry& entry) override {
     // A fatal entry comes twice, the second time with the stack.
+    const std::string_view text =
+        entry.stacktrace().empty() ? entry.text_message() : entry.stacktrace();
     logger_->log(LevelOf(entry.log_severity()), "{}:{}: {}", entry.source_basename(),
-                 entry.source_line(),
-                 entry.stacktrace().empty() ? entry.text_message() : entry.stacktrace());
+                 entry.source_line(), absl::StrReplaceAll(text, cuts_));
   }
 
  private:
   const std::shared_ptr<spdlog::logger> logger_;
+  std::vector<std::pair<std::string, std::string>> cuts_;  // An empty token matches nothing.
 };
 
 }  // namespace
@@ -99,14 +105,15 @@ void SilenceLibraries() {
     absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
 }
 
-void LogToStderr(const LogOptions& options) {
+void LogToStderr(const LogOptions& options, std::vector<std::string> tokens) {
   const auto logger = spdlog::stderr_color_mt(std::string(kOwnSource));
   logger->set_formatter(options.json ? JsonFormatter().clone() : TextFormatter().clone());
   logger->set_level(spdlog::level::from_str(options.level));
   spdlog::set_default_logger(logger);
 
   absl::InitializeLog();
-  absl::AddLogSink(new AbseilSink(logger->clone("grpc")));  // gRPC's threads outlive main.
+  // Never freed, since gRPC's threads outlive main.
+  absl::AddLogSink(new AbseilSink(logger->clone("grpc"), std::move(tokens)));
   // With the log off, a failed check still says why the process ends.
   absl::SetStderrThreshold(options.level == "off" ? absl::LogSeverityAtLeast::kFatal
                                                   : absl::LogSeverityAtLeast::kInfinity);

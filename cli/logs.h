@@ -5,6 +5,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/time/time.h"
 
@@ -16,8 +17,8 @@ struct LogOptions {
 };
 
 // Sends what this process logs, through spdlog or through Abseil as gRPC does, to stderr.
-// Call it once.
-void LogToStderr(const LogOptions& options);
+// gRPC's traces quote metadata, so the tokens are cut out of its entries. Call it once.
+void LogToStderr(const LogOptions& options, std::vector<std::string> tokens);
 
 // For the other subcommands, whose errors already say what gRPC would log. GRPC_VERBOSITY undoes
 // it.

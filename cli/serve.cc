@@ -66,7 +66,7 @@ absl::Status Serve(const DaemonArguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);  // Under `ulimit -f`, only the call that goes beyond it fails.
   RaiseDescriptorLimit();
-  LogToStderr(settings.log);
+  LogToStderr(settings.log, {settings.config.token, settings.config.read_token});
 
   GRADKV_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(settings.config));
   AwaitStop(*server, signals);

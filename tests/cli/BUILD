@@ -39,11 +39,53 @@ filegroup(
     "launch_output_test",
     "launch_restarts_test",
     "launch_test",
+    "logs_test",
     "protocol_test",
     "serve_test",
+    "settings_test",
     "status_test",
     "stopping_test",
 ]]
+
+cc_test(
+    name = "reports_test",
+    size = "small",
+    srcs = [
+        "judge_test.cc",
+        "parse_status.h",
+        "status_text_test.cc",
+    ],
+    # They run in no time, and compile much faster so.
+    copts = [
+        "-O0",
+        "-U_FORTIFY_SOURCE",
+    ],
+    deps = [
+        "//cli:status_text",
+        "//cli/doctor:judge",
+        "//proto:gradkv",
+        "//proto:version",
+        "@deps//:gtest_main",
+    ],
+)
+
+pytest(
+    name = "credentials_test",
+    data = [
+        ":fixtures",
+        "//tests/end_to_end:certificates.py",
+    ],
+)
+
+pytest(
+    name = "doctor_test",
+    data = [
+        "gpu_worker.py",
+        ":fixtures",
+        "//tests/device:gradkv_on_doubles",
+        "//tests/doubles:libraries",
+    ],
+)
 
 pytest(
     name = "demo_test",

@@ -1,5 +1,6 @@
 import json
 import re
+from html import escape
 
 import pytest
 
@@ -97,6 +98,20 @@ def test_dot_draws_every_link_and_tree():
     trees = len(result["trees"]) + 1
     assert dot.count("subgraph") == trees + 1
     assert dot.count(" -- ") - dot.count("invis") == len(result["resources"]) + 7 * trees
+
+
+def test_dot_takes_no_text_from_the_file_or_its_name(folder):
+    name = 'x"];evil[label="<b>'
+    gpus = "".join(
+        f'<pci busid="0000:0{i}:00.0" class="0x030200" vendor="{escape(name)}">'
+        f'<gpu dev="{i}" sm="80" name="{escape(name)}"/></pci>'
+        for i in range(2)
+    )
+    path = folder / name
+    path.write_text(f'<system><cpu numaid="0" arch="{escape(name)}">{gpus}</cpu></system>')
+    dot = output(path, "--format", "dot")
+    assert '"GPU 1"' in dot
+    assert "evil" not in dot
 
 
 @pytest.mark.parametrize("format", ["text", "json", "dot"])

@@ -86,10 +86,10 @@ class Daemon:
 
     def _answers(self):
         assert self.process.poll() is None, self.log.read_text()
-        return gradkv("status", "--address", self.address).returncode == 0
+        return gradkv("status", "--local", "--address", self.address).returncode == 0
 
     def status(self):
-        result = gradkv("status", "--address", self.address, "--format", "json")
+        result = gradkv("status", "--local", "--address", self.address, "--format", "json")
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 

@@ -13,7 +13,7 @@ from tests.cli.stock_client import Session
 TCP = ("--listen", "127.0.0.1:0")
 
 
-@pytest.mark.parametrize("subcommand", ["serve", "launch", "status", "drop", "bench"])
+@pytest.mark.parametrize("subcommand", ["serve", "launch", "status", "doctor", "drop", "bench"])
 def test_help(subcommand):
     assert subcommand in gradkv("--help").stdout
     result = gradkv(subcommand, "--help")
@@ -52,6 +52,12 @@ def test_memory_limit(serve, size, count):
         *(("--liveness-timeout", v) for v in ["0", "nan", "inf", "5m"]),
         ("--progress-timeout", "-1"),
         ("--log-level", "loud"),
+        ("--log-format", "xml"),
+        *((flag, "0") for flag in ["--max-keys", "--max-jobs", "--max-connections"]),
+        ("--max-tensor-size", "1GB"),
+        ("--metrics", "9100"),
+        ("--tls-name", ""),
+        *((flag, "no/such/file") for flag in ["--read-token-file", "--tls-cert", "--tls-ca"]),
         ("--listen", "127.0.0.1"),
         ("--listen", "127.0.0.1:65536"),
         ("--coordinator", "no port"),

@@ -1,10 +1,12 @@
+import json
 import re
+import signal
 import socket
 
 import numpy as np
 
 from tests.cli.program import assert_refused, gradkv, wait_for
-from tests.cli.stock_client import Session, tensor
+from tests.cli.stock_client import Session, tensor, together
 
 
 def keep_job(daemon, name):
@@ -79,4 +81,48 @@ def test_silent_daemon_meets_a_deadline(folder):
     with socket.socket(socket.AF_UNIX) as silent:
         silent.bind(str(folder / "s"))
         silent.listen()
-        assert_refused(gradkv("status", "--address", f"unix:{folder}/s"), "no answer")
+        result = gradkv("status", "--address", f"unix:{folder}/s", "--timeout", 0.2)
+        assert_refused(result, "no answer", "200ms")
+
+
+def two_hosts(serve):
+    tcp = ("--listen", "127.0.0.1:0", "--insecure", "--nic-speed", "1gbit")
+    first = serve(*tcp)
+    second = serve(*tcp, "--coordinator", first.status()["self"]["address"])
+    for daemon in first, second:
+        daemon.await_daemons(2)
+    return first, second
+
+
+def test_status_shows_who_waits_for_whom_from_either_host(serve):
+    daemons = two_hosts(serve)
+    ones = tensor(np.ones(3, np.float32))
+    with Session(daemons[0].address) as early, Session(daemons[1].address) as late:
+        together([early, late], lambda rank: {"join": {"rank": rank, "world_size": 2}})
+        for key in "ab":
+            together([early, late], lambda _, key=key: {"init": {"key": key}, **ones})
+        early.send(push={"key": "a"}, **ones)
+        for daemon in daemons:
+            status = ("status", "--address", daemon.address, "--keys", 1)
+            text = wait_for(
+                lambda status=status: "for rank 1" in (out := gradkv(*status).stdout) and out,
+                "the wait to show",
+            )
+            assert re.search(r'waiting +rank 0 in push of "a", round 1, .*\n +for rank 1 on ', text)
+            assert re.search(r'first keys +"a" float32\[3\]\n +and 1 more', text)
+            assert len(re.findall(r": rank \d, sums 50%\n.*% of 1 Gbit/s\n", text)) == 2
+        report = json.loads(gradkv(*status, "--format", "json").stdout)
+        assert report["others"][0]["jobs"][0]["waits"][0]["absentees"][0]["rank"] == 1
+        assert daemon.status()["others"] == []
+
+
+def test_frozen_peer_is_named_and_fails_no_probe(serve):
+    first, second = two_hosts(serve)
+    frozen = second.status()["self"]["address"]
+    second.process.send_signal(signal.SIGSTOP)
+    result = gradkv("status", "--address", first.address)
+    assert result.returncode == 0
+    assert re.search(rf"^no answer +.* at {frozen}: ", result.stdout, re.MULTILINE)
+    probe = gradkv("status", "--local", env={"GRADKV_SOCKET": str(first.socket)})
+    assert probe.returncode == 0
+    assert "no answer" not in probe.stdout

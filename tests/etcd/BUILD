@@ -3,9 +3,9 @@ load("//tools:pytest.bzl", "pytest")
 filegroup(
     name = "etcd",
     srcs = [
-        "certificates.py",
         "fixtures.py",
         "members.py",
+        "//tests/end_to_end:certificates.py",
     ],
     visibility = ["//tests:__subpackages__"],
 )

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.cli.program import assert_refused, gradkv, wait_for
-from tests.etcd.certificates import OPENSSL, Authority
+from tests.end_to_end.certificates import OPENSSL, Authority
 from tests.etcd.members import Etcd
 
 

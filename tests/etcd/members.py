@@ -19,7 +19,7 @@ import sys
 import time
 from pathlib import Path
 
-from tests.etcd.certificates import Authority
+from tests.end_to_end.certificates import Authority
 
 PROGRAMS = Path(sys.prefix) / "bin"
 PATIENCE = 120  # Seconds. Only a failing test waits this long.
