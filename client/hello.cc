@@ -34,10 +34,18 @@ std::shared_ptr<v1::Store::Stub> Dial(const Address& address, const Tls& tls) {
   return v1::Store::NewStub(OpenChannel(address, tls, absl::InfiniteDuration()));
 }
 
-// Shows no credentials, and asks for a name that no certificate has.
-bool UsesTls(const Address& address, absl::Time deadline) {
-  return !address.is_unix() &&
-         SawCertificate(Hello(*Dial(address, {.name = "gradkv.invalid"}), "", deadline).status());
+bool WasAnswered(const absl::Status& status) {
+  return !absl::IsDeadlineExceeded(status) && !absl::IsUnavailable(status);
+}
+
+// Tries TLS with no credentials, and sees whether a certificate comes back.
+bool UsesTls(const Settings& settings, absl::Time deadline) {
+  const Address& address = settings.address;
+  if (address.is_unix()) return false;
+  const std::string& name = settings.credentials.tls.name;
+  const auto stub = Dial(address, {.name = name.empty() ? address.ToString() : name});
+  const absl::Status status = Hello(*stub, "", deadline).status();
+  return WasAnswered(status) || SawCertificate(status);
 }
 
 // Comes after an attempt, since the socket may have appeared during it.
@@ -53,12 +61,11 @@ absl::StatusOr<Greeting> AwaitDaemon(const Settings& settings, absl::Time deadli
   absl::Status last_cause;
   for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
     // A proxy hangs up too, until the daemon behind it starts. So this comes before the attempt.
-    const bool uses_tls = IsHangUp(last_cause) && UsesTls(settings.address, deadline);
+    const bool uses_tls = IsHangUp(last_cause) && UsesTls(settings, deadline);
     const auto stub = Dial(settings.address, settings.credentials.tls);
     const absl::StatusOr<absl::Duration> liveness =
         Hello(*stub, settings.credentials.token, deadline);
-    const bool ran_out = absl::IsDeadlineExceeded(liveness.status());
-    const bool answered = !ran_out && !absl::IsUnavailable(liveness.status());
+    const bool answered = WasAnswered(liveness.status());
     GRADKV_RETURN_IF_ERROR(CheckOwner(settings.address, answered));
     if (liveness.ok()) {
       return Greeting{*liveness, [stub, token = settings.credentials.token, limit = *liveness] {
@@ -69,7 +76,7 @@ absl::StatusOr<Greeting> AwaitDaemon(const Settings& settings, absl::Time deadli
     if (answered) return Refused(settings, liveness.status());
     GRADKV_RETURN_IF_ERROR(CheckHandshake(settings, liveness.status()));
     if (uses_tls && IsHangUp(liveness.status())) return HungUp(settings);
-    if (!ran_out || last_cause.ok()) last_cause = liveness.status();
+    if (absl::IsUnavailable(liveness.status()) || last_cause.ok()) last_cause = liveness.status();
     absl::SleepFor(std::min(pause, deadline - absl::Now()));
     if (absl::Now() >= deadline) return NoDaemon(settings, last_cause);
   }

@@ -113,14 +113,14 @@ def _greet(channel: Any, settings: Settings, deadline: float, stop: threading.Ev
 
 
 def _uses_tls(settings: Settings, deadline: float, stop: threading.Event) -> bool:
-    """Shows no credentials, and asks for a name that no certificate has."""
+    """Tries TLS with no credentials, and sees whether a certificate comes back."""
     if settings.socket_path:
         return False
-    stranger = dataclasses.replace(
-        settings, credentials=Credentials(tls=Tls(name="gradkv.invalid"))
-    )
+    tls = Tls(name=(settings.credentials.tls or Tls()).name)
+    stranger = dataclasses.replace(settings, credentials=Credentials(tls=tls))
     with open_channel(stranger) as channel:
-        return _refusals.saw_certificate(_greet(channel, stranger, deadline, stop).details)
+        greeting = _greet(channel, stranger, deadline, stop)
+    return greeting.code not in _ABSENT or _refusals.saw_certificate(greeting.details)
 
 
 def _check_owner(path: str, answered: bool) -> None:
