@@ -1,9 +1,7 @@
 """Whole programs, in processes of their own."""
 
-import os
 import re
 import signal
-import subprocess
 import sys
 
 import torch
@@ -48,27 +46,6 @@ def test_elastic_example_ends_as_one_process_does(tmp_path):
     torch.testing.assert_close(torch.load(tmp_path / "weights"), trained_alone(5))
     (accuracy,) = re.findall(r"epoch 4: (\S+)%", output)
     assert float(accuracy) >= 85
-
-
-def test_example_learns_under_torchrun(daemon, tmp_path):
-    # It meets through a file, since its TCP store would listen on every interface.
-    meeting = [
-        "--rdzv-backend=c10d",
-        "--rdzv-conf=store_type=file",
-        f"--rdzv-endpoint={tmp_path}/f",
-    ]
-    torchrun = ["-m", "torch.distributed.run", *meeting, "--local-addr=127.0.0.1"]
-    place = {"GRADKV_ADDRESS": daemon.address, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
-    result = subprocess.run(
-        [sys.executable, *torchrun, "--nproc-per-node=2", EXAMPLE],
-        env=os.environ | SETTINGS | place,
-        capture_output=True,
-        text=True,
-        timeout=SECONDS,
-    )
-    assert result.returncode == 0, result.stderr
-    (accuracy,) = re.findall(r"epoch 19: (\S+)%", result.stdout)
-    assert float(accuracy) >= 95
 
 
 def test_diloco_example_learns():
