@@ -77,10 +77,9 @@ absl::StatusOr<std::vector<FileEntry>> ReadEntries(const std::string& path) {
 
 // Gives each flag that is not on the command line its value from the environment, or else from the
 // file. CLI11's own way puts the file first, and passes over a variable that it finds invalid.
-absl::StatusOr<Settings> Inherit(const Catalog& catalog, CLI::App& app) {
+absl::StatusOr<Settings> Inherit(const Catalog& catalog, CLI::App& app, std::string path) {
   GRADKV_ASSIGN_OR_RETURN(Settings settings, FromEnvironment(catalog, app.get_name(), Variables()));
-  const CLI::Option& config = *app.get_option("--config");
-  const std::string path = config.empty() ? settings["config"].value : config.results().back();
+  if (path.empty()) path = settings["config"].value;
   settings.erase("config");
   if (!path.empty()) {
     GRADKV_ASSIGN_OR_RETURN(const std::vector<FileEntry> entries, ReadEntries(path));
@@ -162,9 +161,9 @@ class Program {
  private:
   // Its callback always runs, after the command line is read and before any flag is checked.
   void AddConfigFlag(CLI::App& app) {
-    const auto inherit = [this, &app](const CLI::results_t&) {
+    const auto inherit = [this, &app](const CLI::results_t& given) {
       if (!app.parsed()) return true;
-      absl::StatusOr<Settings> settings = Inherit(catalog_, app);
+      absl::StatusOr<Settings> settings = Inherit(catalog_, app, given.empty() ? "" : given.back());
       if (!settings.ok()) throw CLI::ValidationError(std::string(settings.status().message()));
       inherited_ = *std::move(settings);
       return true;
