@@ -29,6 +29,9 @@ absl::Status Invalid(const auto&... words) {
 
 // `kind` is how the name in a block's first and last line ends.
 absl::StatusOr<std::string> ReadPem(const std::string& path, std::string_view kind) {
+  if (absl::StrContains(path, "-----BEGIN")) {
+    return Invalid("a TLS setting must be the path of a file, not what is in it");
+  }
   std::ifstream file(path, std::ios::binary);
   std::string text(kLongestPemFile + 1, '\0');
   file.read(text.data(), static_cast<std::streamsize>(text.size()));

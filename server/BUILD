@@ -38,6 +38,8 @@ cc_library(
     name = "server",
     srcs = [
         "config.cc",
+        "part_settings.cc",
+        "part_settings.h",
         "server.cc",
     ],
     hdrs = [
@@ -59,6 +61,7 @@ cc_library(
         "//server/cluster/etcd:config",
         "//server/io:grpc",
         "//server/local:options",
+        "//server/monitoring",
         "//topology:machine",
         "@deps//:spdlog",
     ],

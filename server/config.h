@@ -27,6 +27,9 @@ inline constexpr int kMostThreads = 256;
 struct Config {
   absl::Status Validate() const;
 
+  // Whether a caller on TCP proves itself with a certificate.
+  bool mutual_tls() const { return token.empty() && !insecure && !tls.ca.empty(); }
+
   std::string socket = DefaultSocketPath();
 
   // With a coordinator and no `listen`, the daemon takes the coordinator's address if that is this

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "proto/convert.h"
@@ -29,10 +30,11 @@ std::shared_ptr<Store> NewStore() {
 }  // namespace
 
 Daemon::Daemon(const Machinery& machinery, Membership& membership, v1::DaemonInfo self,
-               size_t chunk_bytes)
+               size_t chunk_bytes, size_t most_jobs)
     : machinery_(machinery),
       membership_(membership),
       self_(std::move(self)),
+      most_jobs_(most_jobs),
       registrar_(machinery.loop, membership, self_, chunk_bytes,
                  {.on_record = [this](const peer::JobRecord& record) { Observe(record); },
                   .on_change = [this] { elastic_.OnClusterChanged(); },
@@ -45,6 +47,24 @@ Daemon::Daemon(const Machinery& machinery, Membership& membership, v1::DaemonInf
                 .data_dir = machinery.data_dir,
                 .durable_record = membership.durable()},
                [this] { CheckIdle(); }) {}
+
+absl::Status Daemon::CheckRoomFor(const std::string& job) const {
+  std::set<std::string> names = elastic_.occupied();
+  for (const auto& [session, joining] : joining_) names.insert(joining.job);
+  for (const auto& [name, kept] : kept_) names.insert(name);
+  for (const auto& [id, run] : running_) {
+    // A job whose workers here have closed may take a moment to end, which they cannot wait for.
+    const auto connected = [&run](Rank rank) { return run->IsConnected(rank); };
+    const std::span<const Rank> ranks = run->view().RanksOn(run->self());
+    if (run->view().proto().keep() ? !ranks.empty() : std::ranges::any_of(ranks, connected)) {
+      names.insert(id.first);
+    }
+  }
+  if (names.size() < most_jobs_ || names.contains(job)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the daemon on ", self_.host(), " has ", names.size(),
+                   " jobs, and allows no more; drop kept ones, or raise its --max-jobs"));
+}
 
 std::shared_ptr<Seat> Daemon::Join(const std::string& job, peer::Worker worker,
                                    absl::Duration timeout, Answer joined) {
@@ -75,9 +95,9 @@ std::shared_ptr<Seat> Daemon::Join(const std::string& job, peer::Worker worker,
   }
   worker.set_daemon(self_.id());
   worker.set_session(session);
-  joining_[session] = std::move(admit);
+  joining_[session] = {job, std::move(admit)};
   registrar_.Enlist(job, std::move(worker), timeout, [this, session](const absl::Status& why) {
-    std::move(joining_.extract(session).mapped())(why);
+    std::move(joining_.extract(session).mapped().joined)(why);
     CheckIdle();
   });
   return seat;
@@ -153,7 +173,7 @@ void Daemon::Admit(const std::shared_ptr<Job>& job, HostId self) {
   for (const peer::Worker& worker : job->view().host(self).workers()) {
     if (const auto joined = joining_.extract(worker.session()); !joined.empty()) {
       registrar_.Withdraw(job->view().proto().job(), worker.session());
-      std::move(joined.mapped())(job);
+      std::move(joined.mapped().joined)(job);
     } else {
       job->OnWorkerLost(Rank{worker.rank()}, "it went away as the job was starting");
     }
@@ -246,21 +266,32 @@ void Daemon::Drop(const std::string& job, Registrar::Done done) {
   registrar_.Drop(job, std::move(done));
 }
 
-v1::StatusReply Daemon::Describe() const {
+void Daemon::BeginSurvey() {
+  for (const auto& [id, job] : running_) job->BeginSurvey();
+  elastic_.BeginSurvey();
+}
+
+bool Daemon::surveyed() const {
+  return elastic_.surveyed() &&
+         std::ranges::all_of(running_, [](const auto& entry) { return entry.second->surveyed(); });
+}
+
+v1::StatusReply Daemon::Describe(const v1::StatusRequest& request) const {
   v1::StatusReply reply;
   *reply.mutable_self() = self_;
   reply.set_local_reduce(machinery_.back_end.Describe());
   reply.set_memory_reserved(machinery_.budget.reserved());
   reply.set_memory_limit(machinery_.budget.limit());
-  for (const auto& [id, job] : running_) *reply.add_jobs() = job->Describe();
+  *reply.mutable_traffic() = machinery_.traffic.Describe(SteadyNow());
+  for (const auto& [id, job] : running_) *reply.add_jobs() = job->Describe(request);
   for (const auto& [id, weak] : retired_) {
     const std::shared_ptr<Job> job = weak.lock();
     if (job && !job->failure().ok() && !job->view().proto().keep()) {
-      *reply.add_jobs() = job->Describe();
+      *reply.add_jobs() = job->Describe(request);
     }
   }
-  for (const auto& [name, kept] : kept_) *reply.add_jobs() = kept->Describe();
-  elastic_.Describe(reply);
+  for (const auto& [name, kept] : kept_) *reply.add_jobs() = kept->Describe(request);
+  elastic_.Describe(request, reply);
   registrar_.Describe(reply);
   return reply;
 }

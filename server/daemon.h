@@ -25,7 +25,10 @@ namespace gradkv {
 class Daemon {
  public:
   Daemon(const Machinery& machinery, Membership& membership, v1::DaemonInfo self,
-         size_t chunk_bytes);
+         size_t chunk_bytes, size_t most_jobs);
+
+  // ResourceExhausted if a worker of this job would make it one too many.
+  absl::Status CheckRoomFor(const std::string& job) const;
 
   // `joined` runs once the job has taken the worker or cannot, perhaps before these return.
   std::shared_ptr<Seat> Join(const std::string& job, peer::Worker worker, absl::Duration timeout,
@@ -38,7 +41,16 @@ class Daemon {
   Receiver<peer::Frame> AcceptLink(const SenderPtr<v1::Error>& sender);
 
   void Drop(const std::string& job, Registrar::Done done);
-  v1::StatusReply Describe() const;
+
+  const v1::DaemonInfo& self() const { return self_; }
+  const std::vector<v1::DaemonInfo>& cluster() const { return registrar_.daemons(); }
+
+  // Has every job find out who is waiting for whom.
+  void BeginSurvey();
+  bool surveyed() const;
+
+  // Of this daemon alone. The waits are those of the last survey.
+  v1::StatusReply Describe(const v1::StatusRequest& request) const;
 
   // Helps no more jobs, and runs `idle` once no job or waiting worker needs this daemon.
   void WhenIdle(std::function<void()> idle);
@@ -53,6 +65,11 @@ class Daemon {
   using RunId = std::pair<std::string, uint64_t>;  // Name and incarnation.
 
   using Joined = absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<Job>>) &&>;
+
+  struct Joining {
+    std::string job;
+    Joined joined;
+  };
 
   struct InboundLink;
 
@@ -77,8 +94,9 @@ class Daemon {
   const Machinery machinery_;
   Membership& membership_;
   v1::DaemonInfo self_;
+  const size_t most_jobs_;
 
-  std::map<uint64_t, Joined> joining_;  // By session.
+  std::map<uint64_t, Joining> joining_;  // By session.
   uint64_t last_session_ = 0;
 
   std::map<RunId, std::shared_ptr<Job>> running_;
@@ -94,7 +112,7 @@ class Daemon {
 
   std::vector<std::function<void()>> idle_callbacks_;
   std::vector<std::function<void()>> drained_callbacks_;
-  Relays relays_{machinery_.dialer};
+  Relays relays_{machinery_.dialer, machinery_.budget};
   absl::Status stopped_;
   Registrar registrar_;
   ElasticRuns elastic_;

@@ -5,6 +5,7 @@
 
 #include <string_view>
 
+#include "server/protocol/reading.h"
 #include "server/protocol/wording.h"
 
 namespace gradkv {
@@ -60,8 +61,9 @@ void ElasticRun::Read(Call call, Answer answer) {
 
 void ElasticRun::OnFrame(HostId from, peer::Frame frame) {
   for (peer::Message& message : *frame.mutable_messages()) {
-    bytes_received_ += message.data().size();
-    Perform(job_.OnMessage(from, std::move(message), SteadyNow()));
+    const absl::Time now = SteadyNow();
+    traffic_.OnReceived(message.data().size(), now);
+    Perform(job_.OnMessage(from, std::move(message), now));
   }
 }
 
@@ -87,7 +89,7 @@ void ElasticRun::Perform(Actions actions) {
   for (Actions::Send& send : actions.sends) {
     const peer::Header& header = send.message.header();
     if (std::pair(header.incarnation(), header.view()) != linked_view_) continue;
-    bytes_sent_ += send.message.data().size();
+    traffic_.OnSent(send.message.data().size(), SteadyNow());
     links_->Send(send.to, std::move(send.message));
   }
   for (Actions::Task& task : actions.tasks) {
@@ -162,10 +164,13 @@ void ElasticRun::TickSoon() {
   });
 }
 
-v1::JobStatus ElasticRun::Describe() const {
+v1::JobStatus ElasticRun::Describe(const v1::StatusRequest& request) const {
   v1::JobStatus status = job_.Describe();
-  status.set_bytes_sent(bytes_sent_);
-  status.set_bytes_received(bytes_received_);
+  traffic_.Describe(SteadyNow(), status);
+  *status.mutable_first_keys() = ListKeys(job_.holdings().store, request.most_keys());
+  if (request.waits() && job_.survey() != nullptr) {
+    *status.mutable_waits() = job_.survey()->Findings();
+  }
   return status;
 }
 

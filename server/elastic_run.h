@@ -37,7 +37,7 @@ class ElasticRun : public std::enable_shared_from_this<ElasticRun> {
   void Tell(absl::FunctionRef<Actions(ElasticJob&, absl::Time)> event);
 
   const ElasticJob& job() const { return job_; }
-  v1::JobStatus Describe() const;
+  v1::JobStatus Describe(const v1::StatusRequest& request) const;
 
  private:
   class OwnSeat;
@@ -60,8 +60,7 @@ class ElasticRun : public std::enable_shared_from_this<ElasticRun> {
 
   absl::flat_hash_map<uint64_t, Answer> answers_;
   uint64_t last_call_ = 0;
-  uint64_t bytes_sent_ = 0;
-  uint64_t bytes_received_ = 0;
+  Traffic traffic_{&machinery_.traffic};
   bool ticking_ = false;
 };
 

@@ -74,9 +74,28 @@ bool ElasticRuns::drained() const {
                              [](const auto& entry) { return entry.second->job().drained(); });
 }
 
-void ElasticRuns::Describe(v1::StatusReply& reply) const {
+std::set<std::string> ElasticRuns::occupied() const {
+  std::set<std::string> names;
   for (const auto& [name, run] : runs_) {
-    if (!run->job().idle()) *reply.add_jobs() = run->Describe();
+    if (run->job().has_workers() || !run->job().holdings().store.empty()) names.insert(name);
+  }
+  return names;
+}
+
+void ElasticRuns::BeginSurvey() {
+  for (const auto& [name, run] : runs_) run->Tell(&ElasticJob::OnSurvey);
+}
+
+bool ElasticRuns::surveyed() const {
+  return std::ranges::all_of(runs_, [](const auto& entry) {
+    const Survey* survey = entry.second->job().survey();
+    return survey == nullptr || survey->complete();
+  });
+}
+
+void ElasticRuns::Describe(const v1::StatusRequest& request, v1::StatusReply& reply) const {
+  for (const auto& [name, run] : runs_) {
+    if (!run->job().idle()) *reply.add_jobs() = run->Describe(request);
   }
 }
 

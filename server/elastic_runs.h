@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -36,7 +37,11 @@ class ElasticRuns {
 
   bool empty() const { return runs_.empty(); }
   bool drained() const;
-  void Describe(v1::StatusReply& reply) const;
+  std::set<std::string> occupied() const;  // Those with workers or keys here.
+
+  void BeginSurvey();
+  bool surveyed() const;
+  void Describe(const v1::StatusRequest& request, v1::StatusReply& reply) const;
 
  private:
   void TellOfRecord(const std::string& name, ElasticRun& run) const;

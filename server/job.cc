@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "server/protocol/reading.h"
 #include "server/protocol/wording.h"
 
 namespace gradkv {
@@ -80,14 +81,18 @@ void Job::OnFrame(HostId from, peer::Frame frame) {
         [this, from, frame = std::move(frame)]() mutable { OnFrame(from, std::move(frame)); });
   }
   for (peer::Message& message : *frame.mutable_messages()) {
-    bytes_received_ += message.data().size();
-    Perform(protocol_.OnMessage(from, std::move(message), SteadyNow()));
+    const absl::Time now = SteadyNow();
+    traffic_.OnReceived(message.data().size(), now);
+    Perform(protocol_.OnMessage(from, std::move(message), now));
   }
 }
 
 void Job::Perform(Actions actions) {
   const std::shared_ptr<Job> keep = shared_from_this();  // An answer may drop the last reference.
-  for (Actions::Send& send : actions.sends) links_.Send(send.to, std::move(send.message));
+  for (Actions::Send& send : actions.sends) {
+    traffic_.OnSent(send.message.data().size(), SteadyNow());
+    links_.Send(send.to, std::move(send.message));
+  }
   for (Actions::Task& task : actions.tasks) {
     const uint64_t id = task.id;
     machinery_.Start(std::move(task), reducer_.get(), [keep, id](const absl::Status& status) {
@@ -130,7 +135,11 @@ bool Job::IsConnected(Rank rank) const {
          !protocol_.HasClosed(rank);
 }
 
-v1::JobStatus Job::Describe() const {
+void Job::BeginSurvey() {
+  if (!held_) Perform(protocol_.OnSurvey(SteadyNow()));
+}
+
+v1::JobStatus Job::Describe(const v1::StatusRequest& request) const {
   v1::JobStatus status;
   status.set_name(view().proto().job());
   status.set_state(failure().ok() ? v1::JobStatus::STATE_RUNNING : v1::JobStatus::STATE_FAILED);
@@ -140,8 +149,9 @@ v1::JobStatus Job::Describe() const {
   status.set_owned_share(view().host(self_).share());
   status.set_keys(store_->size());
   status.set_rounds(protocol_.completed_rounds());
-  status.set_bytes_sent(links_.bytes_sent());
-  status.set_bytes_received(bytes_received_);
+  traffic_.Describe(SteadyNow(), status);
+  *status.mutable_first_keys() = ListKeys(*store_, request.most_keys());
+  if (request.waits() && failure().ok()) *status.mutable_waits() = protocol_.survey().Findings();
   return status;
 }
 

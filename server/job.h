@@ -53,7 +53,11 @@ class Job : public std::enable_shared_from_this<Job> {
   // Whether a worker on this daemon is using the rank.
   bool IsConnected(Rank rank) const;
 
-  v1::JobStatus Describe() const;
+  void BeginSurvey();
+  bool surveyed() const { return protocol_.survey().complete(); }
+
+  // Its waits are those of the last survey.
+  v1::JobStatus Describe(const v1::StatusRequest& request) const;
 
  private:
   void Perform(Actions actions);
@@ -72,7 +76,7 @@ class Job : public std::enable_shared_from_this<Job> {
   std::optional<std::vector<EventLoop::Event>> held_;
   std::vector<EventLoop::Event> when_over_;
   uint64_t last_call_ = 0;
-  uint64_t bytes_received_ = 0;
+  Traffic traffic_{&machinery_.traffic};
   bool ticking_ = false;
   bool reported_over_ = false;
 };

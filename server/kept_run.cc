@@ -30,7 +30,7 @@ KeptRun::KeptRun(const Machinery& machinery, const Job& run, std::function<void(
       self_(run.self()),
       store_(run.store()),
       failure_(run.failure()),
-      status_(run.Describe()),
+      status_(run.Describe({})),
       changed_(std::move(changed)) {}
 
 KeptRun::~KeptRun() {
@@ -77,10 +77,13 @@ peer::JobRecord::Holder KeptRun::Holding() const {
   return holder;
 }
 
-v1::JobStatus KeptRun::Describe() const {
+v1::JobStatus KeptRun::Describe(const v1::StatusRequest& request) const {
   v1::JobStatus status = status_;
   if (failure_.ok()) status.set_state(v1::JobStatus::STATE_KEPT);
   status.set_keys(store_->size());
+  status.clear_send_bits_per_second();
+  status.clear_receive_bits_per_second();
+  *status.mutable_first_keys() = ListKeys(*store_, request.most_keys());
   return status;
 }
 

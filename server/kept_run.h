@@ -34,7 +34,7 @@ class KeptRun {
   uint64_t incarnation() const { return view_.proto().incarnation(); }
   const std::shared_ptr<Store>& store() const { return store_; }
   peer::JobRecord::Holder Holding() const;  // But for the daemon.
-  v1::JobStatus Describe() const;
+  v1::JobStatus Describe(const v1::StatusRequest& request) const;
 
  private:
   const Machinery machinery_;

@@ -6,6 +6,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/time/time.h"
+#include "server/exchange/traffic.h"
 #include "server/io/event_loop.h"
 #include "server/io/stream.h"
 #include "server/local/local_back_end.h"
@@ -27,6 +28,7 @@ struct Machinery {
   Dialer& dialer;
   LocalBackEnd& back_end;
   MemoryBudget& budget;
+  Traffic& traffic;
   absl::Duration progress_timeout;
   std::string data_dir;
   absl::Duration liveness_timeout;

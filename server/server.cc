@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <spdlog/spdlog.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <optional>
@@ -21,6 +22,12 @@
 #include "server/daemon.h"
 #include "server/io/endpoints.h"
 #include "server/io/grpc_dialer.h"
+#include "server/io/local_socket.h"
+#include "server/monitoring/metrics.h"
+#include "server/monitoring/reporter.h"
+#include "server/monitoring/trace.h"
+#include "server/monitoring/way_trial.h"
+#include "server/part_settings.h"
 #include "server/protocol/wording.h"
 #include "tensor/status_macros.h"
 
@@ -34,35 +41,27 @@ void KeepFreedChunks() {
   mallopt(M_TRIM_THRESHOLD, 128 << 20);
 }
 
-LocalOptions ToLocalOptions(const Config& config) {
-  return {.topology = config.topology,
-          .devices = config.devices,
-          .local_reduce = config.local_reduce,
-          .nccl_timeout = config.progress_timeout,
-          .note = [](const std::string& line) { spdlog::info("{}", line); },
-          .warn = [](const std::string& line) { spdlog::warn("{}", line); }};
-}
-
-absl::StatusOr<TcpChoice> ChooseTcpFor(const Config& config) {
-  if (config.etcd.urls.empty()) return ChooseTcp(config.listen, config.coordinator);
-  // As towards a coordinator, but etcd's port is not ours to take even while it is free.
-  GRADKV_ASSIGN_OR_RETURN(TcpChoice tcp, ChooseTcp(config.listen, config.etcd.urls[0].address));
-  return TcpChoice{{tcp.candidates.back()}, std::move(tcp.reachable_host)};
-}
-
 // Puts the parts together, and takes them apart in the right order.
 class Assembly final : public Server, public Handlers {
  public:
   explicit Assembly(Config config)
       : config_(std::move(config)),
-        budget_(config_.memory_limit, HostName()),
+        budget_(config_.memory_limit, HostName(), config_.max_keys),
         pool_(config_.threads),
         loop_(pool_),
         dialer_(NewGrpcDialer(loop_, {config_.token, config_.tls}, config_.liveness_timeout)),
+        inquirer_(NewGrpcInquirer(loop_, {config_.token, config_.tls}, config_.liveness_timeout)),
         coordinator_(loop_) {}
 
   ~Assembly() override {
-    if (daemon_) RunAndWait([this] { daemon_->Stop(); });
+    if (metrics_) metrics_->Stop();
+    RunAndWait([this] {
+      serving_ = false;
+      if (!daemon_) return;
+      listener_->ReportUnhealthy();
+      reporter_->Stop();
+      daemon_->Stop();
+    });
     listener_.reset();
     RunAndWait([this] { dialer_->HangUp(); });
     if (poller_) poller_->Stop();
@@ -77,7 +76,8 @@ class Assembly final : public Server, public Handlers {
     absl::Status status;
     RunAndWait([&] {
       status = Listen(tcp.candidates);
-      if (status.ok()) StartDaemon(tcp.reachable_host);
+      serving_ = status.ok();
+      if (serving_) StartDaemon(tcp.reachable_host);
     });
     return status;
   }
@@ -87,7 +87,10 @@ class Assembly final : public Server, public Handlers {
   }
 
   void Drain(std::function<void()> done) override {
-    loop_.Run([this, done = std::move(done)] { daemon_->Drain(done); });
+    loop_.Run([this, done = std::move(done)] {
+      listener_->ReportUnhealthy();
+      daemon_->Drain(done);
+    });
   }
 
  private:
@@ -98,9 +101,13 @@ class Assembly final : public Server, public Handlers {
     GRADKV_ASSIGN_OR_RETURN(
         descriptors_,
         DescriptorSocket::Open(DescriptorSocketPath(config_.socket), loop_, *poller_));
-    Listener::Options options{.socket = config_.socket,
-                              .token = config_.token,
-                              .liveness_timeout = config_.liveness_timeout};
+    GRADKV_RETURN_IF_ERROR(OpenMonitoring());
+    const auto serve = [this](FileDescriptor connection) {
+      if (serving_) listener_->ServeLocal(std::move(connection));
+    };
+    GRADKV_ASSIGN_OR_RETURN(socket_,
+                            LocalSocket::Open(config_.socket, SOCK_STREAM, loop_, *poller_, serve));
+    Listener::Options options = ToListenerOptions(config_);
     for (size_t next = 0;;) {
       if (next < candidates.size()) options.tcp = candidates[next++];
       absl::StatusOr<std::unique_ptr<Listener>> listener = Listener::Start(options, loop_, *this);
@@ -108,6 +115,23 @@ class Assembly final : public Server, public Handlers {
       GRADKV_ASSIGN_OR_RETURN(listener_, std::move(listener));
       return absl::OkStatus();
     }
+  }
+
+  absl::Status OpenMonitoring() {
+    if (config_.metrics) {
+      Metrics::Source source{.status = [this] { return StatusForMetrics(); }};
+      if (!config_.insecure) {
+        source.admits = std::bind_front(&Guard::Knows, ToListenerOptions(config_).guard);
+      }
+      GRADKV_ASSIGN_OR_RETURN(metrics_, Metrics::Serve(*config_.metrics, std::move(source)));
+      spdlog::info("metrics at http://{}/metrics",
+                   Address{.host = config_.metrics->host, .port = metrics_->port()}.ToString());
+    }
+    if (!config_.trace_dir.empty()) {
+      GRADKV_ASSIGN_OR_RETURN(trace_, Trace::Open(config_.trace_dir, loop_));
+      spdlog::info("tracing to {}", trace_->path());
+    }
+    return absl::OkStatus();
   }
 
   void StartDaemon(const std::string& reachable_host) {
@@ -131,9 +155,40 @@ class Assembly final : public Server, public Handlers {
 
     membership_ = NewMembership();
     daemon_ = std::make_unique<Daemon>(
-        Machinery{loop_, *dialer_, *back_end_, budget_, config_.progress_timeout, config_.data_dir,
-                  config_.liveness_timeout},
-        *membership_, std::move(self), config_.chunk_size);
+        Machinery{loop_, *dialer_, *back_end_, budget_, traffic_, config_.progress_timeout,
+                  config_.data_dir, config_.liveness_timeout},
+        *membership_, std::move(self), config_.chunk_size, limits_.jobs());
+    reporter_.emplace(loop_, *daemon_, *inquirer_, std::bind_front(&Assembly::Complete, this));
+    sessions_.emplace(SessionServices{
+        loop_, *poller_, *daemon_, *back_end_, budget_, *descriptors_, config_.liveness_timeout,
+        config_.progress_timeout, config_.max_tensor_size.value_or(SIZE_MAX), limits_.connections(),
+        metrics_ || trace_ ? std::function([this](CallRecord call) { Record(std::move(call)); })
+                           : nullptr});
+  }
+
+  // By way of the timer, or the HTTP server's thread would run the loop for as long as it is busy.
+  v1::StatusReply StatusForMetrics() {
+    v1::StatusReply status;
+    absl::Notification done;
+    loop_.After(absl::ZeroDuration(), [&] {
+      if (reporter_) status = reporter_->Describe();
+      done.Notify();
+    });
+    done.WaitForNotification();
+    return status;
+  }
+
+  void Record(CallRecord call) {
+    if (metrics_) metrics_->Count(call);
+    if (trace_) trace_->Add(std::move(call));
+  }
+
+  void Complete(v1::StatusReply& reply) const {
+    reply.set_coordinator(config_.coordinator ? config_.coordinator->ToString()
+                                              : config_.etcd.SpellUrls());
+    reply.set_connections(sessions_->count());
+    *reply.mutable_limits() = limits_;
+    if (!reply.self().address().empty()) reply.set_security(DescribeSecurity(config_));
   }
 
   std::unique_ptr<Membership> NewMembership() {
@@ -153,10 +208,8 @@ class Assembly final : public Server, public Handlers {
     done.WaitForNotification();
   }
 
-  Receiver<v1::Request> Session(SenderPtr<v1::Reply> sender) override {
-    return AcceptSession({loop_, *poller_, *daemon_, *back_end_, budget_, *descriptors_,
-                          config_.liveness_timeout, config_.progress_timeout},
-                         std::move(sender));
+  Receiver<v1::Request> Session(Access access, SenderPtr<v1::Reply> sender) override {
+    return sessions_->Accept(access, std::move(sender));
   }
 
   Receiver<peer::Frame> Link(SenderPtr<v1::Error> sender) override {
@@ -167,34 +220,57 @@ class Assembly final : public Server, public Handlers {
     return coordinator_.Accept(std::move(sender));
   }
 
-  v1::StatusReply Status() override {
-    v1::StatusReply reply = daemon_->Describe();
-    reply.set_coordinator(config_.coordinator ? config_.coordinator->ToString()
-                                              : config_.etcd.SpellUrls());
-    return reply;
+  Receiver<peer::Ballast> Absorb(SenderPtr<peer::Receipt> sender) override {
+    return AbsorbBallast(daemon_->self(), sender);
   }
 
-  void Drop(const std::string& job, Registrar::Done done) override {
-    const absl::StatusOr<std::string> name = TranslateJobName(job);
-    if (!name.ok()) return std::move(done)(name.status());
+  void Hello(const v1::HelloRequest& /*request*/, Respond<v1::HelloReply> respond) override {
+    v1::HelloReply reply;
+    reply.set_liveness_seconds(absl::ToDoubleSeconds(config_.liveness_timeout));
+    reply.set_version(kVersion);
+    reply.set_protocol(kProtocol);
+    std::move(respond)(std::move(reply));
+  }
+
+  void GetStatus(const v1::StatusRequest& request, Respond<v1::StatusReply> respond) override {
+    reporter_->GetStatus(request, std::move(respond));
+  }
+
+  void Probe(const v1::ProbeRequest& request, Respond<v1::ProbeReply> respond) override {
+    reporter_->Probe(request, std::move(respond));
+  }
+
+  void DropJob(const v1::DropJobRequest& request, Respond<v1::DropJobReply> respond) override {
+    const absl::StatusOr<std::string> name = TranslateJobName(request.job());
+    if (!name.ok()) return std::move(respond)(name.status());
     daemon_->Drop(*name,
-                  [name = *name, done = std::move(done)](const absl::Status& status) mutable {
-                    std::move(done)(WithContext("cannot drop job " + Quote(name), status));
+                  [name = *name, respond = std::move(respond)](const absl::Status& status) mutable {
+                    if (status.ok()) return std::move(respond)(v1::DropJobReply());
+                    std::move(respond)(WithContext("cannot drop job " + Quote(name), status));
                   });
   }
 
   const Config config_;
+  const v1::Limits limits_ = LimitsOf(config_);
   MemoryBudget budget_;
+  Traffic traffic_;
   ThreadPool pool_;
   std::unique_ptr<LocalBackEnd> back_end_;
   EventLoop loop_;
   const std::unique_ptr<Dialer> dialer_;
+  const std::unique_ptr<Inquirer> inquirer_;
   Coordinator coordinator_;
   std::unique_ptr<Poller> poller_;
   std::unique_ptr<DescriptorSocket> descriptors_;
+  std::unique_ptr<LocalSocket> socket_;
+  std::unique_ptr<Metrics> metrics_;
+  std::unique_ptr<Trace> trace_;
   std::unique_ptr<Membership> membership_;
   std::unique_ptr<Daemon> daemon_;
+  std::optional<Reporter> reporter_;
+  std::optional<Sessions> sessions_;
   std::unique_ptr<Listener> listener_;
+  bool serving_ = false;
 };
 
 }  // namespace

@@ -10,7 +10,6 @@
 #include <cstring>
 
 #include "proto/address.h"
-#include "server/io/endpoints.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv {
@@ -42,31 +41,14 @@ bool Lifeline::crowded() const {
 absl::StatusOr<std::unique_ptr<DescriptorSocket>> DescriptorSocket::Open(std::string path,
                                                                          EventLoop& loop,
                                                                          Poller& poller) {
-  GRADKV_RETURN_IF_ERROR(ClearSocketPath(path));
-  GRADKV_ASSIGN_OR_RETURN(FileDescriptor listener, ListenForPackets(path));
-  std::unique_ptr<DescriptorSocket> socket(
-      new DescriptorSocket(std::move(path), std::move(listener), loop, poller));
-  if (!socket->Listen()) return absl::ErrnoToStatus(errno, "cannot watch the descriptor socket");
-  return socket;
+  std::unique_ptr<DescriptorSocket> self(new DescriptorSocket(poller));
+  GRADKV_ASSIGN_OR_RETURN(self->socket_,
+                          LocalSocket::Open(std::move(path), SOCK_SEQPACKET, loop, poller,
+                                            std::bind_front(&DescriptorSocket::Greet, self.get())));
+  return self;
 }
 
-DescriptorSocket::DescriptorSocket(std::string path, FileDescriptor listener, EventLoop& loop,
-                                   Poller& poller)
-    : path_(std::move(path)), loop_(loop), poller_(poller), listener_(std::move(listener)) {}
-
-DescriptorSocket::~DescriptorSocket() { unlink(path_.c_str()); }
-
-bool DescriptorSocket::Listen() {
-  return poller_.Once(listener_.get(), EPOLLIN, [this] { Accept(); });
-}
-
-void DescriptorSocket::Accept() {
-  FileDescriptor connection(
-      accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  // Out of descriptors, the listener stays readable; trying again at once would spin.
-  if (!connection.valid()) return loop_.After(absl::Milliseconds(100), [this] { Listen(); });
-  Listen();
-
+void DescriptorSocket::Greet(FileDescriptor connection) {
   const int fd = connection.get();
   std::string ticket(kTicketBytes, '\0');
   if (getrandom(ticket.data(), ticket.size(), 0) == std::ssize(ticket) &&

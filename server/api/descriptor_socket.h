@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "server/io/event_loop.h"
 #include "server/io/file_descriptor.h"
+#include "server/io/local_socket.h"
 #include "server/io/poller.h"
 
 namespace gradkv {
@@ -43,28 +44,22 @@ class Lifeline {
 // The plain Unix socket beside the gRPC one. Join in gradkv.proto describes its packets.
 class DescriptorSocket {
  public:
-  // On the loop.
+  // On the loop. It may be destroyed only once the poller and the loop have stopped.
   static absl::StatusOr<std::unique_ptr<DescriptorSocket>> Open(std::string path, EventLoop& loop,
                                                                 Poller& poller);
-
-  // Only once the poller and the loop have stopped.
-  ~DescriptorSocket();
 
   // On the loop. A ticket works once. `cut` runs when the client's end closes.
   absl::StatusOr<std::shared_ptr<Lifeline>> Claim(std::string_view ticket,
                                                   std::function<void()> cut);
 
  private:
-  DescriptorSocket(std::string path, FileDescriptor listener, EventLoop& loop, Poller& poller);
+  explicit DescriptorSocket(Poller& poller) : poller_(poller) {}
 
-  bool Listen();
-  void Accept();
+  void Greet(FileDescriptor connection);
   void OnHangUp(int fd);
 
-  const std::string path_;
-  EventLoop& loop_;
   Poller& poller_;
-  const FileDescriptor listener_;
+  std::unique_ptr<LocalSocket> socket_;
 
   struct Client {
     std::string ticket;

@@ -12,6 +12,7 @@
 
 #include "proto/framed_socket.h"
 #include "server/api/listener.h"
+#include "server/io/outbox.h"
 #include "server/protocol/wording.h"
 #include "tensor/status_macros.h"
 
@@ -25,17 +26,22 @@ class DirectStream final : public Sender<v1::Reply>,
                            public std::enable_shared_from_this<DirectStream> {
  public:
   DirectStream(EventLoop& loop, Poller& poller, int socket, absl::Duration patience,
-               SenderPtr<v1::Reply> rpc, Receiver<v1::Request> receiver)
+               size_t memory_limit, SenderPtr<v1::Reply> rpc, Receiver<v1::Request> receiver)
       : loop_(loop),
         poller_(poller),
         socket_(socket, kMaxMessageBytes),
         patience_(patience),
+        outbox_(memory_limit),
         rpc_(std::move(rpc)),
         receiver_(std::move(receiver)) {}
 
   void Send(v1::Reply reply) override {
     if (closing_ || ended_) return;
-    socket_.Queue(reply);
+    if (outbox_.empty() && socket_.queued_bytes() <= kMostUnreadBytes) {
+      socket_.Queue(reply);
+    } else {
+      outbox_.Add(std::move(reply));
+    }
     FlushSoon();
   }
 
@@ -46,7 +52,8 @@ class DirectStream final : public Sender<v1::Reply>,
   }
 
   void Listen() {
-    const uint32_t conditions = stuck_since_ ? EPOLLIN | EPOLLOUT : EPOLLIN;
+    paused_ = stuck_since_ && outbox_.full();
+    const uint32_t conditions = paused_ ? EPOLLOUT : stuck_since_ ? EPOLLIN | EPOLLOUT : EPOLLIN;
     if (!poller_.Once(socket_.descriptor(), conditions,
                       [self = shared_from_this()] { self->OnReady(); })) {
       End(absl::ErrnoToStatus(errno, "its daemon cannot watch its socket"));
@@ -56,6 +63,11 @@ class DirectStream final : public Sender<v1::Reply>,
  private:
   void OnReady() {
     if (ended_) return;
+    if (paused_) {
+      Flush();
+      if (!ended_) Listen();
+      return;
+    }
     const absl::Status status = socket_.Read([this](std::string_view bytes) {
       v1::Request request;
       if (!request.ParseFromString(bytes)) return false;
@@ -79,10 +91,14 @@ class DirectStream final : public Sender<v1::Reply>,
     flushing_ = false;
     const size_t before = socket_.queued_bytes();
     socket_.Write();
+    const bool moved = socket_.queued_bytes() < before;
+    while (!outbox_.empty() && socket_.queued_bytes() <= kMostUnreadBytes) {
+      socket_.Queue(outbox_.Take({}));
+    }
     if (socket_.queued_bytes() == 0) {
       stuck_since_.reset();
       if (closing_) End(*closing_);
-    } else if (!stuck_since_ || socket_.queued_bytes() < before) {
+    } else if (!stuck_since_ || moved) {
       if (!std::exchange(stuck_since_, SteadyNow())) Listen();
       if (!std::exchange(watching_, true)) WatchWrite();
     }
@@ -107,6 +123,7 @@ class DirectStream final : public Sender<v1::Reply>,
   // Shutting the socket drops what is queued, and makes the poller let go of this object.
   void End(const absl::Status& cause) {
     if (std::exchange(ended_, true)) return;
+    outbox_.clear();
     socket_.Shut();
     socket_.Write();
     stuck_since_.reset();
@@ -119,11 +136,13 @@ class DirectStream final : public Sender<v1::Reply>,
   Poller& poller_;
   FramedSocket socket_;
   const absl::Duration patience_;
+  Outbox<v1::Reply> outbox_;  // Behind what the socket has queued, which is a copy.
   const SenderPtr<v1::Reply> rpc_;
   Receiver<v1::Request> receiver_;
 
   std::optional<absl::Status> closing_;
   std::optional<absl::Time> stuck_since_;  // The socket is full, and has taken nothing since.
+  bool paused_ = false;                    // It reads no requests.
   bool flushing_ = false;
   bool watching_ = false;
   bool ended_ = false;
@@ -133,15 +152,15 @@ class DirectStream final : public Sender<v1::Reply>,
 
 absl::StatusOr<SenderPtr<v1::Reply>> OpenDirectStream(EventLoop& loop, Poller& poller,
                                                       const Lifeline& lifeline,
-                                                      absl::Duration patience,
+                                                      absl::Duration patience, size_t memory_limit,
                                                       SenderPtr<v1::Reply> rpc,
                                                       Receiver<v1::Request> receiver) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return absl::ErrnoToStatus(errno, "the daemon cannot make a socket");
   }
-  auto stream = std::make_shared<DirectStream>(loop, poller, ends[0], patience, std::move(rpc),
-                                               std::move(receiver));
+  auto stream = std::make_shared<DirectStream>(loop, poller, ends[0], patience, memory_limit,
+                                               std::move(rpc), std::move(receiver));
   GRADKV_RETURN_IF_ERROR(lifeline.Send(FramedSocket::kPacketId, FileDescriptor(ends[1])));
   stream->Listen();
   return stream;

@@ -15,7 +15,7 @@ namespace gradkv {
 // that the client has left megabytes unread for `patience`. On the event loop.
 absl::StatusOr<SenderPtr<v1::Reply>> OpenDirectStream(EventLoop& loop, Poller& poller,
                                                       const Lifeline& lifeline,
-                                                      absl::Duration patience,
+                                                      absl::Duration patience, size_t memory_limit,
                                                       SenderPtr<v1::Reply> rpc,
                                                       Receiver<v1::Request> receiver);
 

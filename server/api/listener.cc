@@ -1,15 +1,21 @@
 #include "server/api/listener.h"
 
+#include <grpc/grpc_security_constants.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/security/auth_context.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <algorithm>
 #include <chrono>
+#include <mutex>
 #include <string_view>
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "gradkv/v1/gradkv.grpc.pb.h"
 #include "gradkv/v1/peer.grpc.pb.h"
 #include "server/io/grpc_stream.h"
@@ -21,54 +27,65 @@ namespace peer = v1::peer;
 using grpc::CallbackServerContext;
 
 constexpr std::chrono::milliseconds kShutdownGrace(200);
-
-// Takes as long wherever the first difference is.
-bool SecretsEqual(std::string_view a, std::string_view b) {
-  if (a.size() != b.size()) return false;
-  unsigned difference = 0;
-  for (size_t i = 0; i < a.size(); ++i) difference |= static_cast<unsigned char>(a[i] ^ b[i]);
-  return difference == 0;
-}
+constexpr absl::Duration kLeastHandshakeTime = absl::Seconds(20);
+constexpr int kMostReflectionThreads = 16;  // Each of its streams has one, and needs no token.
 
 bool IsLocal(const CallbackServerContext& context) {
   return absl::StartsWith(context.peer(), "unix:");
 }
 
+Caller CallerOf(const CallbackServerContext& context) {
+  const auto header = [&context](const char* name) -> std::optional<std::string_view> {
+    const auto found = context.client_metadata().find(name);
+    if (found == context.client_metadata().end()) return std::nullopt;
+    return std::string_view(found->second.data(), found->second.size());
+  };
+  const std::shared_ptr<const grpc::AuthContext> tls = context.auth_context();
+  return {.local = IsLocal(context),
+          .certified = tls && !tls->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME).empty(),
+          .authorization = header(kTokenHeader),
+          .protocol = header(kProtocolHeader)};
+}
+
 // Lets a caller in, and takes its RPC to the loop.
 struct Door {
-  absl::Status Admit(const CallbackServerContext& context) const {
-    // The socket's permissions guard local callers.
-    if (options.token.empty() || IsLocal(context)) return absl::OkStatus();
-    const auto given = context.client_metadata().find(kTokenHeader);
-    if (given == context.client_metadata().end()) {
-      return absl::UnauthenticatedError("the daemon wants a token, and none was given");
-    }
-    if (!SecretsEqual({given->second.data(), given->second.size()}, kTokenPrefix + options.token)) {
-      return absl::UnauthenticatedError("the token is not the daemon's");
-    }
-    return absl::OkStatus();
-  }
-
+  // `accept` takes the caller's access and its sender.
   template <typename In, typename Out>
-  grpc::ServerBidiReactor<In, Out>* Stream(const CallbackServerContext& context,
-                                           Receiver<In> (Handlers::*accept)(SenderPtr<Out>)) const {
+  grpc::ServerBidiReactor<In, Out>* Stream(const CallbackServerContext& context, Access needed,
+                                           Outbox<Out> outbox, auto accept) const {
     // gRPC times a ping from when it is written, which is never if a frozen caller's socket is
     // full. On TCP it has the kernel time that; on a Unix socket nobody else does.
     const absl::Duration patience =
         IsLocal(context) ? options.liveness_timeout : absl::InfiniteDuration();
+    const absl::StatusOr<Access> access = options.guard.Admit(CallerOf(context), needed);
     return ServerStream<In, Out>::Start(
-        loop, Admit(context), patience,
-        [this, accept](SenderPtr<Out> sender) { return (handlers.*accept)(std::move(sender)); });
+        loop, access.status(), patience, std::move(outbox),
+        [accept, access](SenderPtr<Out> sender) { return accept(*access, std::move(sender)); });
   }
 
-  // `handle` gets a function that ends the RPC.
-  grpc::ServerUnaryReactor* Unary(CallbackServerContext& context, auto handle) const {
+  template <typename In, typename Out>
+  grpc::ServerBidiReactor<In, Out>* PeerStream(
+      const CallbackServerContext& context,
+      Receiver<In> (Handlers::*accept)(SenderPtr<Out>)) const {
+    return Stream<In, Out>(context, Access::kFull, {},
+                           [this, accept](Access, SenderPtr<Out> sender) {
+                             return (handlers.*accept)(std::move(sender));
+                           });
+  }
+
+  template <typename Request, typename Reply>
+  grpc::ServerUnaryReactor* Unary(CallbackServerContext& context, Access needed,
+                                  void (Handlers::*handle)(const Request&, Respond<Reply>),
+                                  const Request* request, Reply* reply) const {
     grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-    const auto finish = [reactor](const absl::Status& status) { reactor->Finish(ToGrpc(status)); };
-    if (const absl::Status admitted = Admit(context); !admitted.ok()) {
-      finish(admitted);
+    const auto respond = [reactor, reply](absl::StatusOr<Reply> outcome) {
+      if (outcome.ok()) *reply = std::move(*outcome);
+      reactor->Finish(ToGrpc(outcome.status()));
+    };
+    if (const auto access = options.guard.Admit(CallerOf(context), needed); access.ok()) {
+      loop.Run([this, handle, request, respond] { (handlers.*handle)(*request, respond); });
     } else {
-      loop.Run([handle = std::move(handle), finish] { handle(finish); });
+      respond(access.status());
     }
     return reactor;
   }
@@ -82,35 +99,33 @@ class StoreService final : public v1::Store::CallbackService {
  public:
   explicit StoreService(const Door& door) : door_(door) {}
 
-  grpc::ServerUnaryReactor* Hello(CallbackServerContext* context,
-                                  const v1::HelloRequest* /*request*/,
+  grpc::ServerUnaryReactor* Hello(CallbackServerContext* context, const v1::HelloRequest* request,
                                   v1::HelloReply* reply) override {
-    return door_.Unary(*context, [this, reply](const auto& finish) {
-      reply->set_liveness_seconds(absl::ToDoubleSeconds(door_.options.liveness_timeout));
-      finish(absl::OkStatus());
-    });
+    return door_.Unary(*context, Access::kRead, &Handlers::Hello, request, reply);
   }
 
   grpc::ServerBidiReactor<v1::Request, v1::Reply>* Session(
       CallbackServerContext* context) override {
-    return door_.Stream(*context, &Handlers::Session);
+    return door_.Stream<v1::Request>(*context, Access::kRead,
+                                     Outbox<v1::Reply>(door_.options.memory_limit),
+                                     std::bind_front(&Handlers::Session, &door_.handlers));
   }
 
   grpc::ServerUnaryReactor* GetStatus(CallbackServerContext* context,
-                                      const v1::StatusRequest* /*request*/,
+                                      const v1::StatusRequest* request,
                                       v1::StatusReply* reply) override {
-    return door_.Unary(*context, [this, reply](const auto& finish) {
-      *reply = door_.handlers.Status();
-      finish(absl::OkStatus());
-    });
+    return door_.Unary(*context, Access::kRead, &Handlers::GetStatus, request, reply);
   }
 
   grpc::ServerUnaryReactor* DropJob(CallbackServerContext* context,
                                     const v1::DropJobRequest* request,
-                                    v1::DropJobReply* /*reply*/) override {
-    return door_.Unary(*context, [this, request](const auto& finish) {
-      door_.handlers.Drop(request->job(), finish);
-    });
+                                    v1::DropJobReply* reply) override {
+    return door_.Unary(*context, Access::kFull, &Handlers::DropJob, request, reply);
+  }
+
+  grpc::ServerUnaryReactor* Probe(CallbackServerContext* context, const v1::ProbeRequest* request,
+                                  v1::ProbeReply* reply) override {
+    return door_.Unary(*context, Access::kFull, &Handlers::Probe, request, reply);
   }
 
  private:
@@ -122,7 +137,12 @@ class PeerService final : public peer::Peer::CallbackService {
   explicit PeerService(const Door& door) : door_(door) {}
 
   grpc::ServerBidiReactor<peer::Frame, v1::Error>* Link(CallbackServerContext* context) override {
-    return door_.Stream(*context, &Handlers::Link);
+    return door_.PeerStream(*context, &Handlers::Link);
+  }
+
+  grpc::ServerBidiReactor<peer::Ballast, peer::Receipt>* Absorb(
+      CallbackServerContext* context) override {
+    return door_.PeerStream(*context, &Handlers::Absorb);
   }
 
  private:
@@ -135,35 +155,66 @@ class CoordinatorService final : public peer::Coordinator::CallbackService {
 
   grpc::ServerBidiReactor<peer::Attendance, peer::ClusterState>* Attend(
       CallbackServerContext* context) override {
-    return door_.Stream(*context, &Handlers::Attend);
+    return door_.PeerStream(*context, &Handlers::Attend);
   }
 
  private:
   const Door& door_;
 };
 
+// A certificate is verified but not required, so that the guard can say what is missing, and can
+// let in the read-only token without one.
+std::shared_ptr<grpc::ServerCredentials> TcpCredentials(const Listener::Options& options) {
+  if (!options.tls.enabled()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions tls(options.guard.wants_certificate
+                                            ? GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY
+                                            : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
+  tls.pem_root_certs = options.tls.ca;
+  tls.pem_key_cert_pairs.push_back({options.tls.key, options.tls.cert});
+  return grpc::SslServerCredentials(tls);
+}
+
 class GrpcListener final : public Listener {
  public:
   GrpcListener(const Options& options, EventLoop& loop, Handlers& handlers)
       : door_{options, loop, handlers} {
+    static std::once_flag once;
+    std::call_once(once, [] {
+      grpc::EnableDefaultHealthCheckService(true);
+      grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    });
     grpc::ServerBuilder builder;
+    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostReflectionThreads));
+    builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
+                               options.most_tcp_connections);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS,
+                               static_cast<int>(absl::ToInt64Milliseconds(
+                                   std::max(kLeastHandshakeTime, options.liveness_timeout))));
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     for (const auto& [name, value] : KeepaliveArguments(options.liveness_timeout)) {
       builder.AddChannelArgument(name, value);
     }
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);  // Callers may ping us too.
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    builder.AddListeningPort(UnixUri(options.socket), grpc::InsecureServerCredentials());
+    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), local_);
     if (options.tcp) {
-      builder.AddListeningPort(options.tcp->ToString(), grpc::InsecureServerCredentials(), &port_);
+      builder.AddListeningPort(options.tcp->ToString(), TcpCredentials(options), &port_);
     }
     builder.RegisterService(&store_).RegisterService(&peer_).RegisterService(&coordinator_);
     server_ = builder.BuildAndStart();
+    if (server_)
+      server_->GetHealthCheckService()->SetServingStatus(v1::Store::service_full_name(), true);
   }
 
   ~GrpcListener() override {
     if (server_) server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   }
+
+  void ServeLocal(FileDescriptor connection) override {
+    if (local_->AcceptConnectedFd(connection.get()).ok()) connection.Release();
+  }
+
+  void ReportUnhealthy() override { server_->GetHealthCheckService()->Shutdown(); }
 
   bool started() const { return server_ != nullptr; }
   int port() const override { return port_; }
@@ -175,6 +226,7 @@ class GrpcListener final : public Listener {
   CoordinatorService coordinator_{door_};
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::PassiveListener> local_;
 };
 
 }  // namespace
@@ -183,8 +235,8 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
                                                           Handlers& handlers) {
   auto listener = std::make_unique<GrpcListener>(options, loop, handlers);
   if (listener->started()) return listener;
-  return absl::UnavailableError(absl::StrCat("cannot listen on ", options.socket,
-                                             options.tcp ? " and " + options.tcp->ToString() : ""));
+  return absl::UnavailableError(options.tcp ? "cannot listen on " + options.tcp->ToString()
+                                            : "cannot start gRPC");
 }
 
 }  // namespace gradkv

@@ -1,11 +1,13 @@
 #include "server/api/session.h"
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/api/allowance.h"
 #include "server/api/delivery.h"
 #include "server/api/direct_stream.h"
 #include "server/api/event_gate.h"
@@ -25,10 +27,28 @@ constexpr size_t kUuidBytes = 16;
 void Put(v1::Segment segment, v1::Reply& reply) { *reply.mutable_segment() = std::move(segment); }
 void Put(v1::SharedEvent event, v1::Reply& reply) { *reply.mutable_event() = std::move(event); }
 
+CallRecord Completed(CallRecord record, const v1::Reply& reply) {
+  record.ended = SteadyNow();
+  record.bytes = std::max({record.bytes, reply.data().size(), size_t{reply.segment().size()}});
+  record.round = reply.round();
+  record.code = static_cast<absl::StatusCode>(reply.error().code());
+  if (reply.has_step() && !reply.step().over() && !reply.step().state_wanted()) {
+    record.step = reply.step().number();
+  }
+  return record;
+}
+
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  Session(const SessionServices& services, SenderPtr<v1::Reply> sender)
-      : services_(services), sender_(std::move(sender)), memory_(services.budget) {}
+  // `ended` runs once.
+  Session(const SessionServices& services, uint64_t serial, Access access,
+          SenderPtr<v1::Reply> sender, std::function<void()> ended)
+      : services_(services),
+        serial_(serial),
+        ended_(std::move(ended)),
+        sender_(std::move(sender)),
+        memory_(services.budget),
+        allowance_(access, services.most_tensor_bytes, services.budget.limit()) {}
 
   void OnRequest(const v1::Request& request);
   void OnGone(std::string_view why, bool process_ended);
@@ -46,6 +66,13 @@ class Session : public std::enable_shared_from_this<Session> {
     size_t received = 0;
   };
 
+  // What is left to do for a call when it is answered.
+  struct Pending {
+    uint64_t id;
+    size_t held_bytes = 0;
+    std::shared_ptr<CallRecord> record;
+  };
+
   absl::Status Join(const v1::Request& request);
   void Welcome(uint64_t id, bool direct, v1::Reply reply);
   void ManageMemory(const v1::Request& request);
@@ -54,25 +81,29 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status Prepare(const v1::Request& request, Incoming& incoming);
   void Continue(const v1::Request& request);
   void Admit(Incoming incoming);
-  void Submit(Incoming incoming);
-  void Answer(uint64_t id, v1::Reply reply);
+  Pending Begin(const Incoming& incoming);
+  void Submit(Incoming incoming, const Pending& pending);
+  void Answer(const Pending& pending, v1::Reply reply);
   void Send(uint64_t id, v1::Reply reply);
   void EndIfDone();
 
-  const SessionServices services_;
+  const SessionServices& services_;
+  const uint64_t serial_;
+  std::function<void()> ended_;
   SenderPtr<v1::Reply> sender_;
   SessionMemory memory_;
+  Allowance allowance_;
   // It asks only while a call waits, which keeps this session and its job.
   const std::shared_ptr<EventGate> gate_ =
       std::make_shared<EventGate>(services_.loop, [this] { return seat_->failure(); });
 
   State state_ = State::kNew;
   std::string job_name_;
-  Rank rank_{-1};  // An elastic job gives its workers' calls their ranks.
+  std::string caller_;  // As in CallRecord.
+  Rank rank_{-1};       // An elastic job gives its workers' calls their ranks.
   std::shared_ptr<Seat> seat_;
 
   std::optional<Incoming> incoming_;
-  size_t unanswered_ = 0;
   std::optional<v1::Reply> farewell_;  // The reply to Close, which goes last.
 };
 
@@ -113,8 +144,12 @@ absl::Status Session::Join(const v1::Request& request) {
   const bool is_worker = join.has_rank() || elastic;
   peer::Worker worker;
   if (is_worker) {
+    if (allowance_.access() == Access::kRead) return OnlyReads();
     GRADKV_ASSIGN_OR_RETURN(worker, TranslateWorker(join));
+    GRADKV_RETURN_IF_ERROR(services_.daemon.CheckRoomFor(job_name_));
   }
+  caller_ = is_worker && !elastic ? absl::StrCat(Rank{worker.rank()})
+                                  : absl::StrCat(elastic ? "worker " : "reader ", serial_);
   if (!join.ticket().empty()) {
     const auto cut = [weak = weak_from_this()] {
       if (const auto session = weak.lock()) {
@@ -153,7 +188,8 @@ void Session::Welcome(uint64_t id, bool direct, v1::Reply reply) {
   if (!direct || !memory_.shared() || reply.has_error()) return Send(id, std::move(reply));
   const std::shared_ptr<Session> self = shared_from_this();
   const absl::StatusOr<SenderPtr<v1::Reply>> stream = OpenDirectStream(
-      services_.loop, services_.poller, memory_.lifeline(), services_.liveness_timeout, sender_,
+      services_.loop, services_.poller, memory_.lifeline(), services_.liveness_timeout,
+      services_.budget.limit(), sender_,
       {.on_message = [self](const v1::Request& request) { self->OnRequest(request); },
        .on_end =
            [self](const absl::Status& cause) {
@@ -188,9 +224,9 @@ absl::Status Session::Export(const v1::Request& request) {
   const auto adopt = [self = shared_from_this(), id = request.id()](const auto& exported) {
     v1::Reply reply = ReplyWith(exported.status());
     if (exported.ok()) Put(self->memory_.Adopt(*exported), reply);
-    self->Answer(id, std::move(reply));
+    self->Answer({id}, std::move(reply));
   };
-  ++unanswered_;
+  allowance_.OnBegun(0);
   if (event) {
     using Exported = absl::StatusOr<std::shared_ptr<const ExportedEvent>>;
     services_.back_end.ExportEvent(gpu, OnLoop<Exported>(services_.loop, adopt));
@@ -204,6 +240,7 @@ absl::Status Session::Export(const v1::Request& request) {
 absl::Status Session::Prepare(const v1::Request& request, Incoming& incoming) {
   Call& call = incoming.call;
   GRADKV_RETURN_IF_ERROR(TranslateCall(request, call));
+  GRADKV_RETURN_IF_ERROR(allowance_.Check(call));
   GRADKV_ASSIGN_OR_RETURN(incoming.event, memory_.FindEvent(request.after_event()));
   GRADKV_ASSIGN_OR_RETURN(incoming.placement, memory_.Place(request, call));
   return absl::OkStatus();
@@ -233,41 +270,55 @@ void Session::Continue(const v1::Request& request) {
 }
 
 void Session::Admit(Incoming incoming) {
-  if (!incoming.status.ok()) return Send(incoming.id, Refusal(incoming.call, incoming.status));
+  const Pending pending = Begin(incoming);
+  if (!incoming.status.ok()) return Answer(pending, Refusal(incoming.call, incoming.status));
   if (incoming.call.verb == Verb::kClose) state_ = State::kEnding;
-  ++unanswered_;
   std::shared_ptr<const ExportedEvent> event = std::move(incoming.event);
   const absl::Duration timeout = incoming.call.timeout == absl::ZeroDuration()
                                      ? services_.progress_timeout
                                      : incoming.call.timeout;
   gate_->Enter(
       std::move(event), timeout,
-      [self = shared_from_this(),
+      [self = shared_from_this(), pending,
        incoming = std::move(incoming)](const absl::Status& status) mutable {
-        if (status.ok()) return self->Submit(std::move(incoming));
+        if (status.ok()) return self->Submit(std::move(incoming), pending);
         const Call& call = incoming.call;
         // If the job went on, this worker's next call would be taken for this round's.
         if (call.verb != Verb::kPull && call.verb != Verb::kInit && !absl::IsCancelled(status)) {
           std::shared_ptr(self->seat_)
               ->OnMissed(WithContext(absl::StrCat(call.Describe(), " by ", call.rank), status));
         }
-        self->Answer(incoming.id, Refusal(call, status));
+        self->Answer(pending, Refusal(call, status));
       });
 }
 
-void Session::Submit(Incoming incoming) {
-  const uint64_t id = incoming.id;
+Session::Pending Session::Begin(const Incoming& incoming) {
+  const Call& call = incoming.call;
+  Pending pending{incoming.id};
+  if (!call.reservation) {
+    const auto& [upload, output, result] = incoming.placement;
+    pending.held_bytes = upload ? upload->size() : result ? result->size() : 0;
+  }
+  allowance_.OnBegun(pending.held_bytes);
+  if (services_.record) {
+    pending.record = std::make_shared<CallRecord>(serial_, job_name_, caller_, Name(call.verb),
+                                                  call.name, call.tensor.bytes(), SteadyNow());
+  }
+  return pending;
+}
+
+void Session::Submit(Incoming incoming, const Pending& pending) {
   const bool closing = incoming.call.verb == Verb::kClose;
-  gradkv::Answer answer = [self = shared_from_this(), id, closing,
+  gradkv::Answer answer = [self = shared_from_this(), pending, closing,
                            placement = std::move(incoming.placement)](v1::Reply reply) {
     if (!closing) {
       return Deliver(self->services_.loop, self->services_.back_end, self->memory_, placement,
                      std::move(reply),
-                     [self, id](v1::Reply sent) { self->Answer(id, std::move(sent)); });
+                     [self, pending](v1::Reply sent) { self->Answer(pending, std::move(sent)); });
     }
-    reply.set_id(id);
+    reply.set_id(pending.id);
     self->farewell_ = std::move(reply);
-    --self->unanswered_;
+    self->allowance_.OnAnswered(pending.held_bytes);
     self->EndIfDone();
   };
   if (const std::shared_ptr<Seat> seat = seat_) {
@@ -279,9 +330,10 @@ void Session::Submit(Incoming incoming) {
   }
 }
 
-void Session::Answer(uint64_t id, v1::Reply reply) {
-  Send(id, std::move(reply));
-  --unanswered_;
+void Session::Answer(const Pending& pending, v1::Reply reply) {
+  if (pending.record) services_.record(Completed(std::move(*pending.record), reply));
+  Send(pending.id, std::move(reply));
+  allowance_.OnAnswered(pending.held_bytes);
   EndIfDone();
 }
 
@@ -302,7 +354,8 @@ void Session::OnGone(std::string_view why, bool process_ended) {
 }
 
 void Session::EndIfDone() {
-  if (state_ != State::kEnding || unanswered_ > 0) return;
+  if (state_ != State::kEnding || allowance_.unanswered() > 0) return;
+  if (ended_) std::exchange(ended_, nullptr)();
   seat_.reset();
   memory_.End();
   if (farewell_) sender_->Send(*std::exchange(farewell_, std::nullopt));
@@ -311,11 +364,19 @@ void Session::EndIfDone() {
 
 }  // namespace
 
-Receiver<v1::Request> AcceptSession(const SessionServices& services, SenderPtr<v1::Reply> sender) {
-  const auto session = std::make_shared<Session>(services, std::move(sender));
+Receiver<v1::Request> Sessions::Accept(Access access, SenderPtr<v1::Reply> sender) {
+  if (count_ >= services_.most_sessions) {
+    sender->Close(absl::ResourceExhaustedError(
+        absl::StrCat("the daemon on ", services_.daemon.self().host(), " has ", count_,
+                     " clients, and allows no more; close some, or raise its --max-connections")));
+    return {};
+  }
+  ++count_;
+  const auto session = std::make_shared<Session>(services_, ++last_serial_, access,
+                                                 std::move(sender), [this] { --count_; });
   // gRPC does not say which of these it was.
   std::string why = absl::StrCat("its connection ended without a close, or it was silent for ",
-                                 InSeconds(services.liveness_timeout));
+                                 InSeconds(services_.liveness_timeout));
   return {.on_message = [session](const v1::Request& request) { session->OnRequest(request); },
           .on_end = [session, why = std::move(why)](
                         const absl::Status&) { session->OnGone(why, /*process_ended=*/false); }};

@@ -4,9 +4,11 @@
 #include <climits>
 #include <memory>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "proto/convert.h"
 #include "server/protocol/view.h"
+#include "server/protocol/wording.h"
 #include "server/rows/row_list.h"
 #include "tensor/status_macros.h"
 
@@ -15,12 +17,19 @@ namespace {
 
 constexpr size_t kMaxNameBytes = 1024;
 constexpr double kMaxWeight = 1e18;
+constexpr int kMaxRepeats = 8;  // Of a key in a snapshot, whose reply has its bytes each time.
 
 absl::Status CheckName(std::string_view name) {
   if (name.empty()) return absl::InvalidArgumentError("the name is empty");
   if (name.size() <= kMaxNameBytes) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("the name has ", name.size(), " bytes; the limit is ", kMaxNameBytes));
+}
+
+absl::Status CheckFolder(std::string_view folder) {
+  if (folder.size() <= PATH_MAX) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the checkpoint's path is longer than ", PATH_MAX, " bytes"));
 }
 
 absl::Status SetVerb(Verb verb, std::string_view name, Call& call) {
@@ -49,7 +58,21 @@ absl::Status SetPush(Verb verb, const v1::Push& push, Call& call) {
 absl::Status SetCheckpoint(Verb verb, const std::string& folder, Call& call) {
   call.verb = verb;
   call.name = "checkpoint";
+  GRADKV_RETURN_IF_ERROR(CheckFolder(folder));
   call.checkpoint.set_folder(folder);
+  return absl::OkStatus();
+}
+
+absl::Status SetSnapshot(const v1::Snapshot& snapshot, Call& call) {
+  call.verb = Verb::kSnapshot;
+  absl::flat_hash_map<std::string_view, int> repeats;
+  for (const std::string& key : snapshot.keys()) {
+    if (!key.empty()) GRADKV_RETURN_IF_ERROR(CheckName(key));
+    if (++repeats[key] <= kMaxRepeats) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(key), " is listed more than ", kMaxRepeats, " times"));
+  }
+  call.snapshot = snapshot;
   return absl::OkStatus();
 }
 
@@ -77,11 +100,9 @@ absl::Status TranslateVerb(const v1::Request& request, Call& call) {
       call.part = request.export_rows().part();
       return SetVerb(Verb::kExportRows, request.export_rows().key(), call);
     case v1::Request::kSnapshot:
-      call.verb = Verb::kSnapshot;
-      call.snapshot = request.snapshot();
-      return absl::OkStatus();
+      return SetSnapshot(request.snapshot(), call);
     case v1::Request::kSave:
-      call.checkpoint = request.save();
+      *call.checkpoint.mutable_positions() = request.save().positions();
       return SetCheckpoint(Verb::kSave, request.save().folder(), call);
     case v1::Request::kLoad:
       return SetCheckpoint(Verb::kLoad, request.load().folder(), call);
@@ -253,10 +274,7 @@ absl::StatusOr<v1::Elastic> TranslateElastic(const v1::Join& join) {
   if (elastic.every() < 0 || (elastic.every() > 0 && elastic.checkpoint().empty())) {
     return absl::InvalidArgumentError("`every` must be above 0, and needs `checkpoint`");
   }
-  if (elastic.checkpoint().size() > PATH_MAX) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the checkpoint's path is longer than ", PATH_MAX, " bytes"));
-  }
+  GRADKV_RETURN_IF_ERROR(CheckFolder(elastic.checkpoint()));
   elastic.set_min_workers(std::max(1, elastic.min_workers()));
   elastic.DiscardUnknownFields();
   return elastic;

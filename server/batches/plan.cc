@@ -76,20 +76,20 @@ absl::Status SetSizes(int world_size, Plan& plan) {
 absl::Status SetCaps(int world_size, Plan& plan) {
   const auto& given = plan.proto.max_batch_sizes();
   if (!plan.proto.balance()) {
-    return given.empty() ? absl::OkStatus() : Invalid("max_batch_size needs balance");
+    return given.empty() ? absl::OkStatus() : Invalid("max_batch_sizes needs balance");
   }
   if (plan.proto.deal() != v1::BatchPlan::DEAL_STRIDED)
     return Invalid("balance needs deal=strided");
   if (given.size() > 1 && given.size() != world_size) {
-    return Invalid("max_batch_size has ", given.size(), " entries, but there are ", world_size,
+    return Invalid("max_batch_sizes has ", given.size(), " entries, but there are ", world_size,
                    " ranks");
   }
   for (int rank = 0; rank < world_size; ++rank) {
     plan.caps.push_back(given.empty() ? plan.global_batch : given[rank % given.size()]);
-    GRADKV_RETURN_IF_ERROR(CheckRange("max_batch_size", plan.caps.back(), 1, INT32_MAX));
+    GRADKV_RETURN_IF_ERROR(CheckRange("max_batch_sizes", plan.caps.back(), 1, INT32_MAX));
   }
   if (Sum(plan.caps) >= plan.global_batch) return absl::OkStatus();
-  return Invalid("max_batch_size allows ", Sum(plan.caps), " samples in all, but global_batch is ",
+  return Invalid("max_batch_sizes allows ", Sum(plan.caps), " samples in all, but global_batch is ",
                  plan.global_batch);
 }
 

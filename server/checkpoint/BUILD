@@ -11,7 +11,6 @@ cc_library(
         "manifest.cc",
         "reader.cc",
         "safetensors.cc",
-        "safetensors.h",
         "subfolders.cc",
         "subfolders.h",
         "writer.cc",
@@ -19,6 +18,7 @@ cc_library(
     hdrs = [
         "manifest.h",
         "reader.h",
+        "safetensors.h",
         "writer.h",
     ],
     deps = [

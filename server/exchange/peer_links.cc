@@ -93,7 +93,6 @@ PeerLinks::Lane PeerLinks::LaneFor(HostId to, const peer::Message& message) cons
 
 void PeerLinks::Send(HostId to, peer::Message message) {
   if (!plan_) return;
-  bytes_sent_ += message.data().size();
   Sender<peer::Frame>& link = LinkTo(to, LaneFor(to, message));
   peer::Frame frame;
   *frame.add_messages() = std::move(message);

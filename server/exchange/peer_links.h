@@ -42,7 +42,6 @@ class PeerLinks {
   void Close(const absl::Status& failure);
 
   bool open() const { return open_streams_ > 0; }
-  uint64_t bytes_sent() const { return bytes_sent_; }
 
  private:
   // Each has a connection of its own. Behind tensors, pings would have a busy link taken for dead.
@@ -67,7 +66,6 @@ class PeerLinks {
   std::map<std::pair<HostId, Lane>, SenderPtr<peer::Frame>> outbound_;
   std::vector<SenderPtr<v1::Error>> inbound_;
   size_t open_streams_ = 0;
-  uint64_t bytes_sent_ = 0;
 };
 
 // Answers a link with the job's failure, and ends it.

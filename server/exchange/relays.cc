@@ -52,19 +52,31 @@ Relays::Ptr Relays::Open(const Address& address, const std::string& host, const 
 void Relays::OnReply(Line& line, const v1::Reply& part) {
   const auto found = line.trips.find(part.id());
   if (found == line.trips.end()) return;  // The join's.
-  v1::Reply& reply = found->second.reply;
-  absl::Cord data = reply.data();
-  data.Append(part.data());
-  reply.MergeFrom(part);
-  reply.set_data(data);
+  if (found->second.refusal.ok()) Append(part, found->second);
   if (part.more()) return;
-  reply.clear_more();
   Trip trip = std::move(line.trips.extract(found).mapped());
   if (line.trips.empty()) {
     line.stream->Close(absl::OkStatus());
     lines_.erase(line.session);
   }
-  std::move(trip.answer)(std::move(trip.reply));
+  std::move(trip.answer)(trip.refusal.ok() ? std::move(trip.reply)
+                                           : Refusal(trip.call, trip.refusal));
+}
+
+void Relays::Append(const v1::Reply& part, Trip& trip) {
+  absl::Cord data = trip.reply.data();
+  if (!part.data().empty()) {
+    const absl::StatusOr<Buffer> counted = budget_.Allocate(part.data().size());
+    if (!counted.ok()) {
+      trip.refusal = counted.status();
+      return trip.reply.Clear();
+    }
+    CopyCord(part.data(), counted->data());
+    data.Append(counted->Lend());
+  }
+  trip.reply.MergeFrom(part);
+  trip.reply.set_data(data);
+  trip.reply.clear_more();
 }
 
 void Relays::OnEnd(Line& line, const absl::Status& why) {

@@ -18,7 +18,8 @@ class Relays {
  public:
   using Answer = absl::AnyInvocable<void(v1::Reply) &&>;
 
-  explicit Relays(Dialer& dialer) : dialer_(dialer) {}
+  // The budget counts a reply's data until the reader has it.
+  Relays(Dialer& dialer, MemoryBudget& budget) : dialer_(dialer), budget_(budget) {}
 
   // `answer` gets the whole reply, once.
   void Pass(const v1::DaemonInfo& holder, const std::string& job, Call call, Answer answer);
@@ -28,6 +29,7 @@ class Relays {
     Call call;
     Answer answer;
     v1::Reply reply;
+    absl::Status refusal;  // There is no room for the reply.
   };
 
   struct Line {
@@ -40,9 +42,11 @@ class Relays {
   Ptr Open(const Address& address, const std::string& host, const std::string& job,
            uint64_t session);
   void OnReply(Line& line, const v1::Reply& part);
+  void Append(const v1::Reply& part, Trip& trip);
   void OnEnd(Line& line, const absl::Status& why);
 
   Dialer& dialer_;
+  MemoryBudget& budget_;
   std::map<uint64_t, Ptr> lines_;  // By session, while it has trips.
   uint64_t last_request_ = 0;
 };

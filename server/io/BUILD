@@ -13,12 +13,15 @@ cc_library(
     srcs = [
         "endpoints.cc",
         "event_loop.cc",
+        "local_socket.cc",
         "outbox.cc",
         "poller.cc",
     ],
     hdrs = [
         "endpoints.h",
         "event_loop.h",
+        "inquirer.h",
+        "local_socket.h",
         "outbox.h",
         "poller.h",
         "stream.h",
@@ -29,6 +32,7 @@ cc_library(
         "//proto:peer",
         "//server/local",
         "//tensor",
+        "@deps//:spdlog",
     ],
 )
 

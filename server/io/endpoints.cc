@@ -153,8 +153,8 @@ absl::Status ClearSocketPath(const std::string& path) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<FileDescriptor> ListenForPackets(const std::string& path) {
-  FileDescriptor listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+absl::StatusOr<FileDescriptor> ListenAt(const std::string& path, int type) {
+  FileDescriptor listener(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const sockaddr_un address = UnixAddress(path);
   if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
       ::listen(listener.get(), SOMAXCONN) != 0) {

@@ -28,11 +28,11 @@ absl::StatusOr<TcpChoice> ChooseTcp(const std::optional<Address>& listen,
                                     const std::optional<Address>& coordinator);
 
 // Makes the socket's folder if it is missing, and removes a socket that a dead daemon left.
-// Anything else at the path is an error, since gRPC would replace it without a word.
+// Anything else at the path is an error.
 absl::Status ClearSocketPath(const std::string& path);
 
-// A SOCK_SEQPACKET socket that accepts without blocking.
-absl::StatusOr<FileDescriptor> ListenForPackets(const std::string& path);
+// A Unix socket of that type, which accepts without blocking.
+absl::StatusOr<FileDescriptor> ListenAt(const std::string& path, int type);
 
 }  // namespace gradkv
 

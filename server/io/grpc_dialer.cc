@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "gradkv/v1/gradkv.grpc.pb.h"
 #include "gradkv/v1/peer.grpc.pb.h"
 #include "server/io/grpc_stream.h"
@@ -14,7 +15,7 @@ namespace {
 
 namespace peer = v1::peer;
 
-class GrpcDialer final : public Dialer {
+class GrpcDialer final : public Dialer, public Inquirer {
  public:
   GrpcDialer(EventLoop& loop, Credentials credentials, absl::Duration liveness)
       : loop_(loop), credentials_(std::move(credentials)), liveness_(liveness) {}
@@ -42,6 +43,26 @@ class GrpcDialer final : public Dialer {
     });
   }
 
+  void GetStatus(const Address& address, const v1::StatusRequest& request, absl::Duration timeout,
+                 Respond<v1::StatusReply> respond) override {
+    Ask(address, request, timeout, std::move(respond),
+        [](auto* stub, auto... arguments) { stub->GetStatus(arguments...); });
+  }
+
+  void Probe(const Address& address, const v1::ProbeRequest& request, absl::Duration timeout,
+             Respond<v1::ProbeReply> respond) override {
+    Ask(address, request, timeout, std::move(respond),
+        [](auto* stub, auto... arguments) { stub->Probe(arguments...); });
+  }
+
+  SenderPtr<peer::Ballast> Absorb(const Address& address,
+                                  Receiver<peer::Receipt> receiver) override {
+    peer::Peer::Stub stub(OpenChannel(address, credentials_.tls, liveness_, /*pings=*/false));
+    return Open<peer::Ballast>(std::move(receiver), [&stub](auto* context, auto* reactor) {
+      stub.async()->Absorb(context, reactor);
+    });
+  }
+
   void HangUp() override {
     for (const auto& [serial, cancel] : open_) cancel();
   }
@@ -65,6 +86,32 @@ class GrpcDialer final : public Dialer {
     return sender;
   }
 
+  template <typename Request, typename Reply>
+  void Ask(const Address& address, const Request& request, absl::Duration timeout,
+           Respond<Reply> respond, const auto& call) {
+    struct Rpc {
+      Request request;
+      Respond<Reply> respond;
+      std::shared_ptr<void> hold;
+      Reply reply;
+      grpc::ClientContext context;
+    };
+    const uint64_t serial = ++last_serial_;
+    const auto rpc = std::make_shared<Rpc>(request, std::move(respond), loop_.Hold());
+    Introduce(rpc->context, credentials_.token);
+    rpc->context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+    open_[serial] = [rpc] { rpc->context.TryCancel(); };  // This owns it.
+    v1::Store::Stub stub(OpenChannel(address, credentials_.tls, absl::InfiniteDuration()));
+    call(stub.async(), &rpc->context, &rpc->request, &rpc->reply,
+         std::function([this, serial, &rpc = *rpc](const grpc::Status& status) {
+           loop_.Run([this, serial, &rpc, status = FromGrpc(status)] {
+             const auto keep = open_.extract(serial);
+             status.ok() ? std::move(rpc.respond)(std::move(rpc.reply))
+                         : std::move(rpc.respond)(status);
+           });
+         }));
+  }
+
   EventLoop& loop_;
   const Credentials credentials_;
   const absl::Duration liveness_;
@@ -76,6 +123,11 @@ class GrpcDialer final : public Dialer {
 
 std::unique_ptr<Dialer> NewGrpcDialer(EventLoop& loop, Credentials credentials,
                                       absl::Duration liveness) {
+  return std::make_unique<GrpcDialer>(loop, std::move(credentials), liveness);
+}
+
+std::unique_ptr<Inquirer> NewGrpcInquirer(EventLoop& loop, Credentials credentials,
+                                          absl::Duration liveness) {
   return std::make_unique<GrpcDialer>(loop, std::move(credentials), liveness);
 }
 

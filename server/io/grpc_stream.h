@@ -38,7 +38,8 @@ class GrpcStream : public Reactor, public Sender<Out> {
     loop_.Run([this, ok] {
       if (!ok || ended_ || !receiver_.on_message) return OnReadsEnded();
       In message = std::exchange(incoming_, {});
-      this->StartRead(&incoming_);
+      paused_ = outbox_.full();
+      if (!paused_) this->StartRead(&incoming_);
       receiver_.on_message(std::move(message));
     });
   }
@@ -47,6 +48,10 @@ class GrpcStream : public Reactor, public Sender<Out> {
     loop_.Run([this, ok] {
       outgoing_.reset();
       if (!ok || ended_) outbox_.clear();
+      if (paused_ && !outbox_.full()) {
+        paused_ = false;
+        this->StartRead(&incoming_);
+      }
       if (!outbox_.empty()) {
         WriteNext();
       } else if (closing_ && !ended_) {
@@ -56,7 +61,8 @@ class GrpcStream : public Reactor, public Sender<Out> {
   }
 
  protected:
-  explicit GrpcStream(EventLoop& loop) : loop_(loop), hold_(loop.Hold()) {}
+  GrpcStream(EventLoop& loop, Outbox<Out> outbox)
+      : loop_(loop), hold_(loop.Hold()), outbox_(std::move(outbox)) {}
 
   virtual void EndWrites(const absl::Status& status) = 0;
   virtual void OnReadsEnded() = 0;
@@ -105,6 +111,7 @@ class GrpcStream : public Reactor, public Sender<Out> {
   std::optional<Out> outgoing_;
   Outbox<Out> outbox_;
   std::optional<absl::Status> closing_;
+  bool paused_ = false;  // No read is under way, and a write is.
 };
 
 template <typename In, typename Out>
@@ -115,8 +122,9 @@ class ServerStream final : public GrpcStream<grpc::ServerBidiReactor<In, Out>, I
   // For a handler to return. `accept` runs on the loop, unless there is a `refusal`. The receiver
   // is told that the stream has ended if one write takes longer than `patience`.
   static grpc::ServerBidiReactor<In, Out>* Start(EventLoop& loop, absl::Status refusal,
-                                                 absl::Duration patience, Accept accept) {
-    const auto stream = std::make_shared<ServerStream>(loop, patience);
+                                                 absl::Duration patience, Outbox<Out> outbox,
+                                                 Accept accept) {
+    const auto stream = std::make_shared<ServerStream>(loop, patience, std::move(outbox));
     stream->self_ = stream;
     loop.Run([stream, refusal = std::move(refusal), accept = std::move(accept)]() mutable {
       if (!refusal.ok()) return stream->Close(refusal);
@@ -125,8 +133,8 @@ class ServerStream final : public GrpcStream<grpc::ServerBidiReactor<In, Out>, I
     return stream.get();
   }
 
-  ServerStream(EventLoop& loop, absl::Duration patience)
-      : ServerStream::GrpcStream(loop), patience_(patience) {}
+  ServerStream(EventLoop& loop, absl::Duration patience, Outbox<Out> outbox)
+      : ServerStream::GrpcStream(loop, std::move(outbox)), patience_(patience) {}
 
   void OnDone() override {
     this->loop_.Run([this] { this->Release(); });
@@ -176,7 +184,7 @@ class ClientStream final : public GrpcStream<grpc::ClientBidiReactor<Out, In>, I
     return stream;
   }
 
-  explicit ClientStream(EventLoop& loop) : ClientStream::GrpcStream(loop) {}
+  explicit ClientStream(EventLoop& loop) : ClientStream::GrpcStream(loop, {}) {}
 
   void Close(const absl::Status& status) override {
     if (status.ok()) return ClientStream::GrpcStream::Close(status);

@@ -3,6 +3,8 @@
 
 // The messages that wait for their stream.
 
+#include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
@@ -31,10 +33,41 @@ class Outbox {
   }
 
   bool empty() const { return queue_.empty(); }
+  bool full() const { return false; }  // If so, the stream reads no more for now.
   void clear() { queue_.clear(); }
 
  private:
   std::deque<Message> queue_;
+};
+
+// A client that does not read its replies must not be able to ask for more without end. Large
+// tensors get more room, since most are shared with their keys, and since a client may well send
+// one while it leaves another unread.
+template <>
+class Outbox<v1::Reply> {
+ public:
+  static constexpr size_t kMostSmallBytes = size_t{64} << 20;
+
+  explicit Outbox(size_t memory_limit = SIZE_MAX);
+
+  void Add(v1::Reply reply);
+  v1::Reply Take(absl::Time now);
+
+  bool empty() const { return queue_.empty(); }
+  bool full() const { return small_bytes_ > kMostSmallBytes || bytes_ > most_bytes_; }
+  void clear();
+
+ private:
+  struct Entry {
+    v1::Reply reply;
+    size_t bytes;
+    size_t small_bytes;
+  };
+
+  size_t most_bytes_;
+  std::deque<Entry> queue_;
+  size_t bytes_ = 0;
+  size_t small_bytes_ = 0;
 };
 
 // Frames go by priority, and then in order. Those that have had to wait are joined, since gRPC
@@ -47,6 +80,7 @@ class Outbox<v1::peer::Frame> {
   v1::peer::Frame Take(absl::Time now);
 
   bool empty() const { return queues_.empty(); }
+  bool full() const { return false; }
   void clear() { queues_.clear(); }
 
  private:

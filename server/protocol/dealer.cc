@@ -28,7 +28,7 @@ std::vector<std::string> Arguments(const v1::BatchPlan& plan) {
       v1::BatchPlan::Deal_Name(plan.deal()),
       absl::StrCat("batch_sizes=[", absl::StrJoin(plan.batch_sizes(), ", "), "]"),
       absl::StrCat("balance=", plan.balance() ? "true" : "false"),
-      absl::StrCat("max_batch_size=[", absl::StrJoin(plan.max_batch_sizes(), ", "), "]"),
+      absl::StrCat("max_batch_sizes=[", absl::StrJoin(plan.max_batch_sizes(), ", "), "]"),
       absl::StrCat("a position in epoch ", start.epoch(), " with ",
                    start.left().empty() ? "all" : absl::StrJoin(start.left(), ", ", range),
                    " left"),

@@ -78,10 +78,10 @@ bool Survey::complete() const {
                              [](const auto& entry) { return entry.second.unanswered.empty(); });
 }
 
-std::vector<v1::Wait> Survey::Findings() const {
-  std::vector<v1::Wait> waits;
+google::protobuf::RepeatedPtrField<v1::Wait> Survey::Findings() const {
+  google::protobuf::RepeatedPtrField<v1::Wait> waits;
   for (const auto& [serial, question] : questions_) {
-    v1::Wait& wait = waits.emplace_back(question.wait);
+    v1::Wait& wait = *waits.Add() = question.wait;
     std::ranges::sort(*wait.mutable_ranks());
     std::ranges::sort(*wait.mutable_absentees(), {}, &v1::Wait::Absentee::rank);
     for (const HostId host : question.unanswered) {

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <map>
 #include <set>
-#include <vector>
 
 #include "absl/time/time.h"
 #include "server/protocol/context.h"
@@ -25,7 +24,7 @@ class Survey {
   bool OnAbsentees(HostId from, const peer::Absentees& answer);
 
   bool complete() const;
-  std::vector<v1::Wait> Findings() const;  // The longest first.
+  google::protobuf::RepeatedPtrField<v1::Wait> Findings() const;  // The longest first.
 
  private:
   struct Question {

@@ -42,6 +42,21 @@ int ChunksPerFrame(double bytes_per_second) {
   return chunks;
 }
 
+TEST(Outbox, IsFullOfSmallRepliesSoonerThanOfLargeOnes) {
+  const auto count_until_full = [](size_t data_bytes) {
+    Outbox<v1::Reply> outbox(size_t{1} << 30);
+    v1::Reply reply;
+    reply.set_data(absl::Cord(std::string(data_bytes, 'x')));
+    int count = 0;
+    for (; !outbox.full(); ++count) outbox.Add(reply);
+    EXPECT_EQ(outbox.Take({}).data().size(), data_bytes);
+    EXPECT_FALSE(outbox.full());
+    return count;
+  };
+  EXPECT_NEAR(count_until_full(64 << 10), 1024, 8);
+  EXPECT_EQ(count_until_full(1 << 20), 256);
+}
+
 TEST(Outbox, JoinsLargeChunksOnlyOnAFastStream) {
   EXPECT_EQ(ChunksPerFrame(2e7), 1);
   EXPECT_EQ(ChunksPerFrame(2e9), 31);
