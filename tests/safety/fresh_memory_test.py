@@ -28,7 +28,7 @@ def test_results_that_no_worker_gave_data_for(serve, address, hosts):
             for reduce in ("REDUCE_SUM", "REDUCE_MEAN"):
                 call = {"name": f"{size} {dtype} {reduce}", "weight": 0, "reduce": reduce}
                 assert np.array_equal(by_all(sessions, all_reduce=call, **bare), 0 * ones)
-            for rule in ({}, {"optimizer": {"adam": {}}}):
+            for rule in ({}, {"adam": {}}):
                 key = f"{size} {dtype} {rule}"
                 by_all(sessions, init={"key": key, "rule": rule}, **tensor(ones[0]))
                 pulled = by_all(sessions, push_pull={"key": key, "weight": 0}, **bare)
