@@ -1,0 +1,5 @@
+filegroup(
+    name = "files",
+    srcs = ["worker.sh"],
+    visibility = ["//tests:__subpackages__"],
+)

@@ -1,0 +1,5 @@
+filegroup(
+    name = "files",
+    srcs = ["worker.py"],
+    visibility = ["//tests:__subpackages__"],
+)

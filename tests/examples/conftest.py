@@ -1,0 +1,1 @@
+from tests.cli.conftest import address, folder, serve, token  # noqa: F401
