@@ -7,10 +7,11 @@ import subprocess
 import pytest
 
 from tests.cli.program import gradkv
-from tests.docs.manual import PAGES, ROOT, blocks, source, spans
+from tests.docs.manual import PAGES, ROOT, blocks, prose, source, spans
 
-FLAG = r"(?<![\w-])--[a-z][a-z0-9-]*"
-OF_OTHER_PROGRAMS = {"--auto-compaction-retention"}  # etcd's.
+FLAG = r"(?<![\w-])--[a-z][\w-]*"
+COMMAND = r"(?:^ *|\(|bin/|(?:run|env|exec|\w=\S*) )gradkv +([a-z]+)(?: |$)"
+OF_OTHER_PROGRAMS = {"--auto-compaction-retention", "--go_opt", "--test_lang_filters"}
 every_page = pytest.mark.parametrize("page", PAGES)
 
 
@@ -26,7 +27,7 @@ def commands():
 
 
 def flags_of(*command):
-    return set(re.findall(FLAG, help_of(*command)))
+    return set(re.findall(f"^ +(?:-h, +)?({FLAG})", help_of(*command), re.MULTILINE))
 
 
 def all_flags():
@@ -35,7 +36,7 @@ def all_flags():
 
 def files(*folders):
     paths = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.is_file()]
-    return [path.read_text(errors="replace") for path in paths if path.suffix != ".pyc"]
+    return [path.read_text(errors="replace") for path in paths if "tests/docs" not in str(path)]
 
 
 def command_lines(page):
@@ -44,12 +45,16 @@ def command_lines(page):
     return [re.sub(r"(^|\s)#.*", "", line) for line in lines] + spans(page)
 
 
+def not_run(page):
+    return "\n".join([prose(page), *(b.text for b in blocks(page) if b.mark == "not run")])
+
+
 @every_page
 def test_commands_have_the_flags_that_they_are_given(page):
     wrong = []
     for line in command_lines(page):
         for part in re.split(r" -- |[|;&]", line):
-            if found := re.search(r"(?:^|[\s(]|bin/)gradkv +([a-z]+)(?: |$)", part):
+            if found := re.search(COMMAND, part):
                 known = flags_of(found[1]) if found[1] in commands() else None
                 if known is None or set(re.findall(FLAG, part[found.end() :])) - known:
                     wrong.append(part)
@@ -67,6 +72,7 @@ def test_tasks_of_dev_exist(page):
 
 def test_flags_that_stand_alone_exist():
     scripts = files("tests/bench", "tests/soak", "tests/gpu", "tests/fuzz", "examples", "deploy")
+    scripts.append(source("dev"))
     known = all_flags() | OF_OTHER_PROGRAMS | set(re.findall(FLAG, "\n".join(scripts)))
     named = [(page, re.match(FLAG, span)) for page in PAGES for span in spans(page)]
     assert not [(page, flag[0]) for page, flag in named if flag and flag[0] not in known]
@@ -74,10 +80,11 @@ def test_flags_that_stand_alone_exist():
 
 def test_variables_exist():
     pattern = r"\bGRADKV_[A-Z_]*[A-Z]\b"
-    code = files("cli", "client", "deploy", "examples", "packaging", "proto", "tensor", "tests")
+    code = files("cli", "client", "deploy", "examples", "proto", "tensor", "tests")
     known = set(re.findall(pattern, "\n".join([source("dev"), *code])))
+    known |= {"GRADKV_DOUBLE_" + name for name in re.findall(r'Switch\("(\w+)', "\n".join(code))}
     known |= {"GRADKV_" + flag[2:].upper().replace("-", "_") for flag in all_flags()}
-    named = [(page, name) for page in PAGES for name in re.findall(pattern, source(page))]
+    named = [(page, name) for page in PAGES for name in re.findall(pattern, not_run(page))]
     assert not [(page, name) for page, name in named if name not in known]
 
 
@@ -85,7 +92,7 @@ def test_every_command_and_flag_is_in_the_manual():
     manual = "\n".join(map(source, PAGES))
     assert "serve" in commands()
     assert not [command for command in commands() if f"gradkv {command}" not in manual]
-    assert not all_flags() - set(re.findall(FLAG, manual))
+    assert not sorted(all_flags() - set(re.findall(FLAG, manual)))
 
 
 @pytest.mark.parametrize("block", [b for b in blocks() if b.language == "sh" and b.mark], ids=str)

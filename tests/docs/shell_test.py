@@ -15,12 +15,12 @@ from tests.cli.program import GRADKV, reserved_address
 from tests.docs.manual import ROOT, blocks, unmarked
 
 SECONDS = 240
-ADDRESS = r"(?<![\w.-])([\w.-]*|\[.*?\]):(\d{4,5})\b"
+ADDRESS = r"(?<![\w.-])(?!rsa:)([\w.-]*|\[.*?\]):(\d{4,5})\b"
 
 # A reader sees a daemon start before typing on. At the end, daemons get the time to clean up.
 PROLOGUE = """\
 await_daemon() {
-  until gradkv status --address "unix:${1:-$DOCS_SOCKET}" &>/dev/null; do
+  until gradkv status --local --address "unix:${1:-$DOCS_SOCKET}" &>/dev/null; do
     kill -0 $!
     sleep 0.02
   done
@@ -105,7 +105,7 @@ def test_commands_succeed_and_print_what_is_shown(page, terminal):
             case "file", _:
                 terminal.save(block.argument, block.text)
             case "output", _:
-                assert block.text in printed, block
+                assert block.text.rstrip() in printed, f"{block} is not in\n{printed}"
             case None, "sh":
                 printed = terminal.run(block.text)
             case None, "toml":

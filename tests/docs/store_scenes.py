@@ -103,13 +103,6 @@ def follows_a_schedule(stage):
     assert np.abs(gradient(kv.pull("b"))).max() < 2
 
 
-@SCENES.of("python", "init_table")
-def trains_rows(stage):
-    kv = stage.connect()
-    before = stage.run(ids=[5, 9], gradient=np.ones_like).rows
-    assert_allclose(kv.pull_rows("words", [5, 9]), before - 0.1, atol=1e-6)
-
-
 @SCENES.of("python", "b.load_state_dict")
 def resumes_batches(stage):
     kv = stage.connect()

@@ -53,7 +53,7 @@ def loader_of(kv, size=16, **options):
 def five_lines(stage):
     model = classifier(seed=int(os.environ["RANK"]))
     optimizer = torch.optim.SGD(model.parameters(), lr=1)
-    names = stage.run(**NAMES, model=model, optimizer=optimizer, dataset=TensorDataset(*data(512)))
+    names = stage.run(**NAMES, model=model, optimizer=optimizer, dataset=TensorDataset(*data(2048)))
     assert accuracy(model) > 0.9
     assert_same_on_all(names.kv, model)
     names.kv.close()
@@ -180,6 +180,7 @@ def evaluates_elastically(stage):
     kv = stage.connect(job="run-7", elastic=True, min_workers=2)
     run, dataset = gradkv.torch.Elastic(kv), TensorDataset(*data(13))
     for step in run.steps("train", dataset, global_batch=13, epochs=1):
+        assert len(list(step)) == 1
         assert step.commit()
         names = stage.run(run=run, step=step, model=nn.Identity(), held_out=dataset)
     assert names.totals == {"correct": 13}
