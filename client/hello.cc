@@ -75,7 +75,7 @@ absl::StatusOr<Greeting> AwaitDaemon(const Settings& settings, absl::Time deadli
     }
     if (answered) return Refused(settings, liveness.status());
     GRADKV_RETURN_IF_ERROR(CheckHandshake(settings, liveness.status()));
-    if (uses_tls && IsHangUp(liveness.status())) return HungUp(settings);
+    if (uses_tls && IsHangUp(liveness.status())) return HungUp(settings, liveness.status());
     if (absl::IsUnavailable(liveness.status()) || last_cause.ok()) last_cause = liveness.status();
     absl::SleepFor(std::min(pause, deadline - absl::Now()));
     if (absl::Now() >= deadline) return NoDaemon(settings, last_cause);

@@ -11,7 +11,7 @@ namespace gradkv::client {
 namespace {
 
 constexpr std::string_view kUntrusted = "certificate verify failed";
-constexpr std::string_view kWrongName = "Hostname Verification";
+constexpr std::string_view kWrongName = "is not in peer certificate";
 constexpr std::string_view kNoTls = "wrong version number";
 constexpr std::string_view kSetCertificate =
     "; set GRADKV_TLS_CERT and GRADKV_TLS_KEY, or tls_cert and tls_key";
@@ -71,16 +71,18 @@ bool IsHangUp(const absl::Status& cause) {
   return Says(cause, "failed to connect to all addresses") && !Says(cause, "to remote host");
 }
 
-absl::Status HungUp(const Settings& settings) {
+absl::Status HungUp(const Settings& settings, const absl::Status& cause) {
   const Tls& tls = settings.credentials.tls;
   if (!tls.enabled()) {
     return TheDaemon(settings, "uses TLS; set GRADKV_TLS_CA or tls_ca to the authority that ",
                      "signed its certificate");
   }
-  if (tls.cert.empty()) return TheDaemon(settings, "needs a client certificate", kSetCertificate);
-  return TheDaemon(settings, "refused the certificate in GRADKV_TLS_CERT or tls_cert; it must be ",
-                   "valid today, allow client authentication, and be signed by the daemon's ",
-                   "--tls-ca");
+  const std::string why = absl::StrCat(" (", cause.message(), ")");
+  if (tls.cert.empty())
+    return TheDaemon(settings, "needs a client certificate", why, kSetCertificate);
+  return TheDaemon(
+      settings, "refused the certificate in GRADKV_TLS_CERT or tls_cert", why, "; it must be ",
+      "valid today, allow client authentication, and be signed by the daemon's ", "--tls-ca");
 }
 
 absl::Status NoDaemon(const Settings& settings, const absl::Status& last_cause) {

@@ -21,7 +21,7 @@ bool SawCertificate(const absl::Status& cause);
 bool IsHangUp(const absl::Status& cause);
 
 // For a daemon that is known to use TLS, and hangs up on this client.
-absl::Status HungUp(const Settings& settings);
+absl::Status HungUp(const Settings& settings, const absl::Status& cause);
 
 absl::Status NoDaemon(const Settings& settings, const absl::Status& last_cause);
 

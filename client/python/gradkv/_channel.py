@@ -81,7 +81,7 @@ def await_daemon(settings: Settings, deadline: float, stop: threading.Event) -> 
         if greeting.code not in _ABSENT:
             raise _refusals.refused(settings, greeting.code, greeting.details)
         if uses_tls and _refusals.is_hang_up(greeting.details):
-            raise _refusals.hung_up(settings)
+            raise _refusals.hung_up(settings, greeting.details)
         if greeting.code == grpc.StatusCode.UNAVAILABLE or not cause:
             cause = greeting.details
         if error := _refusals.failed_handshake(settings, cause):

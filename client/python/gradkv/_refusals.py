@@ -67,7 +67,7 @@ def is_hang_up(cause: str) -> bool:
     return "failed to connect to all addresses" in cause and "to remote host" not in cause
 
 
-def hung_up(settings: Settings) -> Error:
+def hung_up(settings: Settings, cause: str) -> Error:
     """For a daemon that is known to use TLS, and hangs up on this client."""
     if settings.credentials.tls is None:
         return _the_daemon(
@@ -75,11 +75,11 @@ def hung_up(settings: Settings) -> Error:
             "uses TLS; set GRADKV_TLS_CA or tls_ca to the authority that signed its certificate",
         )
     if settings.credentials.tls.cert is None:
-        return _the_daemon(settings, f"needs a client certificate; {_SET_CERTIFICATE}")
+        return _the_daemon(settings, f"needs a client certificate ({cause}); {_SET_CERTIFICATE}")
     return _the_daemon(
         settings,
-        "refused the certificate in GRADKV_TLS_CERT or tls_cert; it must be valid today, allow "
-        "client authentication, and be signed by the daemon's --tls-ca",
+        f"refused the certificate in GRADKV_TLS_CERT or tls_cert ({cause}); it must be valid "
+        "today, allow client authentication, and be signed by the daemon's --tls-ca",
     )
 
 
