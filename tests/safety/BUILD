@@ -1,0 +1,40 @@
+load("//tools:pytest.bzl", "pytest")
+
+cc_binary(
+    name = "worker",
+    testonly = True,
+    srcs = ["worker.cc"],
+    deps = ["//client"],
+)
+
+COMMON = [
+    "clients.py",
+    "conftest.py",
+    "//client/python",
+    "//tests/cli:fixtures",
+    "//tests/end_to_end:certificates.py",
+    "//tests/python:jobs.py",
+]
+
+[pytest(
+    name = name,
+    data = COMMON + [":worker"],
+) for name in [
+    "limits_test",
+    "read_token_test",
+    "tls_test",
+    "users_test",
+]]
+
+[pytest(
+    name = name,
+    data = COMMON,
+) for name in [
+    "logs_test",
+    "requests_test",
+]]
+
+pytest(
+    name = "fresh_memory_test",
+    data = COMMON + ["//tests/monitoring:rpcs.py"],
+)

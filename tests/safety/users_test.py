@@ -1,0 +1,85 @@
+"""A Unix socket joins only processes of one user, whatever its file's mode says."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.cli.program import PATIENCE, wait_for
+from tests.safety.clients import assert_outcome
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+
+OTHER = 54321
+
+# Prints how many bytes the daemon says first: a ticket, or HTTP/2's settings.
+CALLER = """
+import contextlib, os, socket, sys
+os.setuid(int(sys.argv[2]))
+kind = socket.SOCK_SEQPACKET if sys.argv[1].endswith(".fd") else socket.SOCK_STREAM
+connection, heard = socket.socket(socket.AF_UNIX, kind), b""
+connection.connect(sys.argv[1])
+with contextlib.suppress(ConnectionError):
+    if kind == socket.SOCK_STREAM:
+        connection.sendall(b"PRI * HTTP/2.0\\r\\n\\r\\nSM\\r\\n\\r\\n")
+    heard = connection.recv(100)
+print(len(heard))
+"""
+
+# Hangs up on every caller, until it is killed.
+LISTENER = """
+import os, socket, sys
+os.setuid(int(sys.argv[2]))
+kind = socket.SOCK_SEQPACKET if sys.argv[1].endswith(".fd") else socket.SOCK_STREAM
+listener = socket.socket(socket.AF_UNIX, kind)
+listener.bind(sys.argv[1])
+listener.listen()
+print(flush=True)
+while True:
+    listener.accept()[0].close()
+"""
+
+
+def opened_to_all(daemon):
+    daemon.socket.parent.chmod(0o755)
+    for path in daemon.socket, f"{daemon.socket}.fd":
+        os.chmod(path, 0o666)
+    return daemon
+
+
+@pytest.mark.parametrize("suffix", ["", ".fd"], ids=["grpc", "descriptors"])
+def test_the_daemon_hangs_up_on_another_user(serve, suffix):
+    daemon = opened_to_all(serve())
+
+    def heard(uid):
+        command = [sys.executable, "-c", CALLER, f"{daemon.socket}{suffix}", str(uid)]
+        return int(subprocess.check_output(command, timeout=PATIENCE))
+
+    assert heard(OTHER) == 0
+    wait_for(lambda: f"uid {OTHER}" in daemon.log.read_text(), "the line in the log")
+    assert heard(0) > 0
+
+
+def test_that_user_is_told_at_once(client, serve):
+    daemon = serve()
+    advice = "run the workers as the daemon's user"
+    assert_outcome(client(daemon.address, uid=OTHER), "PERMISSION_DENIED", "denied", advice)
+    opened_to_all(daemon)
+    assert_outcome(client(daemon.address, uid=OTHER), "PERMISSION_DENIED", "to uid 0", advice)
+
+
+@pytest.mark.parametrize("suffix", ["", ".fd"], ids=["grpc", "descriptors"])
+def test_a_client_does_not_join_another_users_socket(client, serve, folder, suffix):
+    daemon = serve()
+    path = f"{daemon.socket}{suffix}"
+    os.unlink(path)
+    folder.chmod(0o777)
+    command = [sys.executable, "-c", LISTENER, path, str(OTHER)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as listener:
+        try:
+            assert listener.stdout.readline()
+            outcome = client(daemon.address)
+        finally:
+            listener.kill()
+    assert_outcome(outcome, "PERMISSION_DENIED", f"{path} (it belongs to uid {OTHER})")
