@@ -52,13 +52,14 @@ genrule(
     srcs = PACKED.values() + ["//client/python"],
     outs = ["gradkv-gpu-check.tar.gz"],
     cmd = " ".join(
-        ["$(location @deps//:bin/python) -B $(location pack.py) $@"] +
+        ["$(location @deps//:bin/python) -B -m tests.gpu.pack $@"] +
         ["%s=$(location %s)" % placement for placement in PACKED.items()] + [
             "$$(for f in $(locations //client/python); do echo python/$${f##*client/python/}=$$f; done)",
         ],
     ),
     tools = [
         "pack.py",
+        "//tools/package:bundling",
         "@deps//:bin/python",
     ],
 )
