@@ -1,5 +1,6 @@
 #include "server/checkpoint/manifest.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <map>
@@ -72,6 +73,16 @@ class JsonChecksum {
   absl::crc32c_t crc_{0};
 };
 
+// The counters go on from these, and must not wrap around.
+bool CountsAreSound(const Manifest& manifest) {
+  const auto sound = [](uint64_t count) { return count <= uint64_t{1} << 62; };
+  return std::ranges::all_of(
+             manifest.keys(),
+             [&](const auto& key) { return sound(key.round()) && sound(key.steps()); }) &&
+         std::ranges::all_of(manifest.steps(),
+                             [&](const auto& loop) { return sound(loop.second); });
+}
+
 absl::StatusOr<std::string> Print(const Manifest& manifest) {
   std::string text;
   GRADKV_RETURN_IF_ERROR(json::MessageToJsonString(
@@ -130,6 +141,7 @@ absl::StatusOr<Manifest> ParseManifest(const Folder& folder, std::string_view te
   if (!json::JsonStringToMessage(text, &manifest).ok() || manifest.format() == 0) {
     return damaged("its fields are not those of its format");
   }
+  if (!CountsAreSound(manifest)) return damaged("a count of rounds or steps is out of range");
   return manifest;
 }
 

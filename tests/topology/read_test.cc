@@ -346,6 +346,8 @@ TEST(NcclXmlTest, NamesTheLineAndTheCause) {
       {StrReplaceAll(xml, {{"1b:00.0\" count=\"2", "1b:00.0\" count=\"1"}}),
        "line 12:", "GPU7 to GPU5 is 1, but line 4 gives 2"},
       {StrReplaceAll(xml, {{"count=\"1", "count=\"-1"}}), "line 8:", "count is \"-1\""},
+      {StrReplaceAll(xml, {{"count=\"1\"", "count='1' tclass='0x068000'/><nvlink count='10000'"}}),
+       "line 8:", "add up to more than the limit of 10000"},
       {StrReplaceAll(xml, {{"dev=\"7", "dev=\"5"}}), "line 12:", "second GPU has dev 5"},
       {StrReplaceAll(xml, {{"0000:13", "0000:1b"}}), "line 7:", "second GPU has the bus id"},
       {StrReplaceAll(xml, {{"0000:13:00.0", "13"}}), "line 7:", "busid is \"13\""},

@@ -12,6 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "tensor/status_macros.h"
+#include "topology/model.h"
 #include "topology/read/text.h"
 
 namespace gradkv {
@@ -145,8 +146,13 @@ class XmlReader {
 
   // Links to a CPU, or to a GPU that is not in the file, are of no use here.
   absl::Status AddNvLinks(size_t gpu) {
+    int total = 0;
     for (const Node link : found_[gpu].pci.child("gpu").children("nvlink")) {
       GRADKV_ASSIGN_OR_RETURN(const int count, Integer(link, "count"));
+      total += count;
+      if (total > kMostAmount) {
+        return Error(link, "the GPU's NVLinks add up to more than the limit of ", kMostAmount);
+      }
       if (Attribute(link, "tclass") == "0x068000") {
         hardware_.gpus[gpu].switch_links += count;
         continue;
