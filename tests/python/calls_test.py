@@ -130,7 +130,7 @@ def test_async_forms_do_not_wait_for_other_workers(pair):
     early = start(pair[0])
     assert len(pair[0].keys_async().result()) == 3
     assert not any(future.done() or future.cancel() for future in early)
-    with pytest.raises(TimeoutError):
+    with pytest.raises(concurrent.futures.TimeoutError):
         early[0].result(timeout=0.01)
     start(pair[1])
     assert not concurrent.futures.wait(early, PATIENCE).not_done
@@ -234,6 +234,6 @@ def test_callbacks_run_in_order_and_may_close(pair):
 def test_seconds_waited_counts_a_blocked_caller(pair):
     future = pair[0].barrier_async()
     before = pair[0].seconds_waited
-    with pytest.raises(TimeoutError):
+    with pytest.raises(concurrent.futures.TimeoutError):
         future.result(timeout=0.1)
     assert pair[0].seconds_waited - before >= 0.09

@@ -75,7 +75,7 @@ import contextlib, threading, time
 def interrupted(kv=None):
     def press():
         main = threading.main_thread().ident
-        while sys._current_frames()[main].f_code.co_qualname != "Gate.wait":
+        while sys._current_frames()[main].f_code is not gradkv._future.Gate.wait.__code__:
             time.sleep(0.01)
         if kv:
             kv.keys()  # The client takes calls in order, so it has seen the one that waits.
