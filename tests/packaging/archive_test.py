@@ -86,3 +86,11 @@ def test_a_program_built_with_pkg_config_runs_on_two_hosts(user, tmp_path):
     home.symlink_to(user.home)
     check_averages(user.run(block(PAGE, "pkg-config --cflags"), HOME=str(home)))
     user.check_loads_only(home, "average")
+
+
+@needs_compiler
+def test_a_debug_build_can_use_abseils_mutex(user, root):
+    source = '#include "absl/synchronization/mutex.h"\nint main() { absl::Mutex mutex; }\n'
+    (user.home / "mutex.cc").write_text(source)
+    build = 'eval "c++ -std=c++20 mutex.cc -o mutex $(pkg-config --cflags --libs gradkv)"; ./mutex'
+    user.run(build, PKG_CONFIG_PATH=str(root / "lib/pkgconfig"))

@@ -33,10 +33,17 @@ filegroup(
 
 cc_binary(
     name = "libgradkv.so",
-    srcs = [":public_objects"],
+    srcs = [
+        "debug_mutex.cc",
+        ":public_objects",
+    ],
+    copts = ["-UNDEBUG"],
     linkopts = ["-Wl,--no-undefined"],
     linkshared = True,
-    deps = ["//client"],
+    deps = [
+        "//client",
+        "@deps//:absl",
+    ],
 )
 
 package_folder(
