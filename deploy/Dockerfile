@@ -17,7 +17,7 @@ CMD ["etcd"]
 
 FROM ${BASE} AS gradkv
 COPY gradkv-*.whl /tmp/wheel/
-RUN python3 -m pip install --no-cache-dir /tmp/wheel/gradkv-*.whl \
+RUN PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir /tmp/wheel/gradkv-*.whl \
     && rm -r /tmp/wheel \
     && useradd --uid 10001 --user-group --create-home gradkv
 # By number, or Kubernetes cannot tell that it is not root.

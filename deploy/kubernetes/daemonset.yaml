@@ -1,4 +1,4 @@
-# One daemon on each node, for all jobs of user 10001. It needs etcd.yaml. daemonset-job.yaml uses it.
+# One daemon on each node, for all jobs of user 10001, as in daemonset-job.yaml. It needs etcd.yaml.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
