@@ -43,6 +43,11 @@ cc_proto(
     src = "etcd/etcd.proto",
 )
 
+cc_proto(
+    name = "health",
+    src = "health/health.proto",
+)
+
 cc_library(
     name = "convert",
     srcs = [

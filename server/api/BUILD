@@ -12,6 +12,7 @@ cc_library(
         "//proto:convert",
         "//proto:framed_socket",
         "//proto:gradkv_grpc",
+        "//proto:health",
         "//proto:peer_grpc",
         "//proto:version",
         "//server:daemon",

@@ -18,6 +18,7 @@
 #include "absl/strings/match.h"
 #include "gradkv/v1/gradkv.grpc.pb.h"
 #include "gradkv/v1/peer.grpc.pb.h"
+#include "health/health.pb.h"
 #include "server/io/grpc_stream.h"
 
 namespace gradkv {
@@ -181,6 +182,7 @@ class GrpcListener final : public Listener {
     static std::once_flag once;
     std::call_once(once, [] {
       grpc::EnableDefaultHealthCheckService(true);
+      google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     });
     grpc::ServerBuilder builder;

@@ -97,6 +97,10 @@ void BatchFeed::OnGlobalBatch(HostId from, peer::Message message) {
   for (const CallPtr& call : waiting) {
     Answer(*call, SliceForRank(global, Number(call->rank), call->batch.whole()));
   }
+  if (!context_.budget().Grow(found->second.reservation, global.SpaceUsedLong()).ok()) {
+    steps_.erase(found);
+    return;
+  }
   found->second.global = std::move(global);
 
   std::deque<StepId>& arrivals = arrivals_[message.header().name()];

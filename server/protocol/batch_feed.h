@@ -33,6 +33,7 @@ class BatchFeed {
 
   struct Step {
     std::optional<peer::GlobalBatch> global;
+    Reservation reservation;  // For that.
     std::vector<CallPtr> waiting;
   };
 

@@ -106,6 +106,9 @@ absl::Status Dealer::Accept(Table& table, const RoundId& pass, const peer::Batch
     GRADKV_RETURN_IF_ERROR(context_.budget().Grow(
         table.reservation, RecentOrders::kKept * Order::Footprint(plan.proto.size())));
   }
+  const size_t plans_bytes = plans_bytes_ + wanted.SpaceUsedLong();
+  GRADKV_RETURN_IF_ERROR(context_.budget().Grow(plans_reservation_, plans_bytes));
+  plans_bytes_ = plans_bytes;
   first_plans_[pass] = wanted;
   return absl::OkStatus();
 }

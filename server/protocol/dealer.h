@@ -65,6 +65,8 @@ class Dealer {
 
   Context& context_;
   absl::flat_hash_map<RoundId, peer::BatchWanted> first_plans_;  // By name and pass.
+  Reservation plans_reservation_;
+  size_t plans_bytes_ = 0;
   std::map<std::string, Table> tables_;  // Never erased: tasks refer to them.
 };
 

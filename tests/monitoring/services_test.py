@@ -41,6 +41,9 @@ def test_reflection_needs_no_token(serve, address, token):
     command = ["grpcurl", "-plaintext", address, "describe", "gradkv.v1.Store"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert "rpc Session ( stream .gradkv.v1.Request )" in result.stdout, result.stderr
+    command[3:] = ["grpc.health.v1.Health/Check"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert '"status": "SERVING"' in result.stdout, result.stderr
 
 
 def test_status_says_who_waits_for_whom_and_changes_nothing(serve, address):
