@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cli/knock.h"
@@ -19,28 +20,35 @@ namespace {
 
 constexpr size_t kMostLaunchesListed = 3;
 
-std::string HowToFindDaemon(const Address& address) {
-  std::vector<std::string> sockets;
-  if (address.path == DefaultSocketPath()) sockets = FindLaunchSockets();
-  if (sockets.empty()) return "start one with `gradkv serve`, or give --address";
-  sockets.resize(std::min(sockets.size(), kMostLaunchesListed));
-  return "for that of a running `gradkv launch`, give --socket " + absl::StrJoin(sockets, " or ");
+std::string NoDaemon(const Address& address, std::string_view cause) {
+  std::vector<std::string> launches;
+  if (address.is_unix()) launches = FindLaunchSockets();
+  std::erase(launches, address.path);
+  launches.resize(std::min(launches.size(), kMostLaunchesListed));
+  return absl::StrCat("no daemon at ", address.ToString(), " (", cause,
+                      "); start one with `gradkv serve`, or give --address",
+                      launches.empty() ? "" : "; for that of a `gradkv launch`, give --socket ",
+                      absl::StrJoin(launches, " or "));
 }
 
 // gRPC has the same code for a closed port and a failed handshake.
-std::string WhyNotConnected(const Address& address, const Tls& tls) {
-  if (address.is_unix() || !Knock(address, absl::Seconds(1)).ok()) {
-    return absl::StrCat("no daemon at ", address.ToString(), "; ", HowToFindDaemon(address));
+std::string WhyNotConnected(const Address& address, const Tls& tls, std::string_view cause) {
+  if (address.is_unix()) {
+    return NoDaemon(address, absl::StripAsciiWhitespace(cause.substr(cause.rfind(':') + 1)));
+  }
+  if (const absl::Status knock = Knock(address, absl::Seconds(1)); !knock.ok()) {
+    return NoDaemon(address, knock.message());
   }
   if (!tls.enabled()) {
     return absl::StrCat(
         address.ToString(),
-        " does not answer as a daemon without TLS; for one with TLS, give --tls-ca");
+        " does not answer as a daemon without TLS; for one with TLS, give --tls-ca (", cause, ")");
   }
   return absl::StrCat("TLS with ", address.ToString(),
                       " failed; check that the daemon has --tls-cert, that --tls-ca signed it for ",
                       "the name \"", tls.name.empty() ? address.host : tls.name,
-                      "\" (else give --tls-name), and whether it wants --tls-cert of its callers");
+                      "\" (else give --tls-name), and whether it wants --tls-cert of its callers (",
+                      cause, ")");
 }
 
 absl::Status Explain(const absl::Status& status, const Endpoint& endpoint) {
@@ -81,8 +89,7 @@ absl::StatusOr<Reply> Call(const Endpoint& endpoint,
   const absl::Status status = FromGrpc((stub.*method)(&context, request, &reply));
   if (status.ok()) return reply;
   if (absl::IsUnavailable(status) && channel->GetState(false) != GRPC_CHANNEL_READY) {
-    return absl::UnavailableError(
-        absl::StrCat(WhyNotConnected(address, credentials.tls), " (", status.message(), ")"));
+    return absl::UnavailableError(WhyNotConnected(address, credentials.tls, status.message()));
   }
   return Explain(status, endpoint);
 }

@@ -186,7 +186,9 @@ class Program {
 
   // Quotes no flag's value, which may be a secret.
   std::string DescribeStray() const {
-    const std::string first = app_.remaining(true).front();
+    std::vector<std::string> strays = app_.remaining(true);
+    if (strays.size() > 1 && strays[0] == "--") strays.erase(strays.begin());
+    const std::string& first = strays[0];
     const std::string word = first.substr(0, first.find('='));
     Names names;
     if (Chosen() == nullptr) {

@@ -234,7 +234,7 @@ class StatusPage {
 
   void AddWait(const ClusterWait& wait) {
     Row("  waiting", DescribeRanks(wait.ranks), " in ", wait.call,
-        absl::StrFormat(", since %.1f s ago", wait.seconds));
+        absl::StrFormat(" (%.1f s so far)", wait.seconds));
     std::set<int> rest;
     for (size_t listed = 0; const auto& [rank, absentee] : wait.absentees) {
       if (listed++ < kMostAbsentees) {

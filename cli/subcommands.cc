@@ -68,8 +68,8 @@ std::vector<CLI::Option*> AddEndpoint(CLI::App& app, Endpoint& endpoint) {
   };
   endpoint.address = "unix:" + DefaultSocketPath();
   CredentialFiles& files = endpoint.credentials;
-  // CLI11 takes them in this order, so --address comes before --socket.
-  const std::vector<CLI::Option*> flags = {
+  // CLI11 takes them in this order, so --address wins over --socket.
+  std::vector<CLI::Option*> flags = {
       AddParsed(app, "--socket", endpoint.address, as_socket,
                 absl::StrCat("The daemon's --socket [default: ", DefaultSocketPath(), "]"))
           ->type_name("PATH"),

@@ -23,8 +23,8 @@ std::string FormatBytes(size_t bytes);
 std::string FormatBitsPerSecond(double bits_per_second);
 std::string FormatRoughSpeed(double bits_per_second);  // To three digits, for a measured one.
 
-// Writes control characters and bytes that are not UTF-8 as \xNN, so that the result is one line
-// of valid UTF-8 and moves no cursor.
+// Writes control characters and bytes that are not UTF-8 as \xNN or \uNNNN, so that the result is
+// one line of valid UTF-8 and moves no cursor.
 std::string Printable(std::string_view text);
 
 std::string AsJsonString(std::string_view text);  // Of what Printable makes of it, in quotes.

@@ -215,6 +215,7 @@ class ClusterJudge {
     }
     for (const auto& [id, ways] : broken) {
       std::vector<std::string> sources;
+      sources.reserve(ways.size());
       for (const Way* way : ways) sources.push_back(NameOf(way->from));
       Add(kProblem, "reach",
           absl::StrCat(FirstFew(sources), " cannot reach ", NameOf(ways[0]->to), ": ",

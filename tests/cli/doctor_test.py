@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from tests.cli.gpu_worker import DOUBLES
-from tests.cli.program import assert_refused, gradkv
+from tests.cli.program import PATIENCE, assert_refused, gradkv
 from tests.cli.stock_client import Session
 
 TCP = ("--listen", "127.0.0.1:0")
@@ -35,9 +35,10 @@ def levels(found, check):
 @pytest.fixture
 def pair(serve, token):
     def start(*second_flags):
-        first = serve(*TCP, "--token-file", token)
+        flags = (*TCP, "--token-file", token, "--liveness-timeout", PATIENCE)
+        first = serve(*flags)
         coordinator = first.status()["self"]["address"]
-        second = serve(*TCP, "--token-file", token, "--coordinator", coordinator, *second_flags)
+        second = serve(*flags, "--coordinator", coordinator, *second_flags)
         for daemon in first, second:
             daemon.await_daemons(2)
         return first, second

@@ -9,7 +9,7 @@ import pytest
 from tests.cli.program import PATIENCE, gradkv, wait_for
 from tests.cli.stock_client import Session
 
-FORGERY = 'a\n2030-01-01 00:00:00.000 error: x\r\x1b[2J\x9b\u2028\x85"\\ {} %s é'
+FORGERY = 'a\n2030-01-01 00:00:00.000 error: x\r\x1b[2J\x9b\u2028\u202e\u2066\x85"\\ {} %s é'
 CHATTY_GRPC = ("env", "GRPC_VERBOSITY=debug", "GRPC_TRACE=http,api")
 
 
@@ -43,6 +43,7 @@ def test_names_cannot_forge_a_line(hostile_log):
     log = hostile_log()
     assert "\\xff\\xc2\\x0a.sock" in log
     assert "{} %s é" in log
+    assert "\\u2028\\u202e\\u2066" in log
     for line in log.splitlines():
         assert re.match(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3} info: ", line)
         assert line.isprintable()

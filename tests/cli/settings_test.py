@@ -183,6 +183,7 @@ def test_misspelt_flag_is_named_without_its_value():
         assert_refused(result, "--etdc", "did you mean --etcd?")
         assert "sesame" not in result.stderr
     assert_refused(gradkv("launch", "--wrokers", 2, "--", "true"), "did you mean --workers?")
+    assert_refused(gradkv("plan", "--", "a", "b"), "b was not expected")
     assert_refused(gradkv("docter"), "did you mean doctor?")
 
 

@@ -2,10 +2,11 @@ import json
 import re
 import signal
 import socket
+from subprocess import PIPE
 
 import numpy as np
 
-from tests.cli.program import assert_refused, gradkv, wait_for
+from tests.cli.program import PATIENCE, assert_refused, gradkv, read_until, wait_for
 from tests.cli.stock_client import Session, tensor, together
 
 
@@ -77,6 +78,14 @@ def test_no_daemon(folder):
     assert_refused(gradkv("status", "--address", "nonsense"), "HOST:PORT")
 
 
+def test_no_daemon_names_that_of_a_launch(start, folder):
+    launch = start("launch", "--workers", 1, "--", "sh", "-c", "echo up; read x", stdin=PIPE)
+    read_until(launch.stdout, "up")
+    result = gradkv("status", "--socket", folder / "none", env={"TMPDIR": str(folder / "tmp")})
+    assert_refused(result, "gradkv launch")
+    assert gradkv("status", *result.stderr.split()[-2:]).returncode == 0
+
+
 def test_silent_daemon_meets_a_deadline(folder):
     with socket.socket(socket.AF_UNIX) as silent:
         silent.bind(str(folder / "s"))
@@ -86,7 +95,15 @@ def test_silent_daemon_meets_a_deadline(folder):
 
 
 def two_hosts(serve):
-    tcp = ("--listen", "127.0.0.1:0", "--insecure", "--nic-speed", "1gbit")
+    tcp = (
+        "--listen",
+        "127.0.0.1:0",
+        "--insecure",
+        "--nic-speed",
+        "1gbit",
+        "--liveness-timeout",
+        PATIENCE,
+    )
     first = serve(*tcp)
     second = serve(*tcp, "--coordinator", first.status()["self"]["address"])
     for daemon in first, second:
@@ -108,7 +125,7 @@ def test_status_shows_who_waits_for_whom_from_either_host(serve):
                 lambda status=status: "for rank 1" in (out := gradkv(*status).stdout) and out,
                 "the wait to show",
             )
-            assert re.search(r'waiting +rank 0 in push of "a", round 1, .*\n +for rank 1 on ', text)
+            assert re.search(r'waiting +rank 0 in push of "a", round 1 .*\n +for rank 1 on ', text)
             assert re.search(r'first keys +"a" float32\[3\]\n +and 1 more', text)
             assert len(re.findall(r": rank \d, sums 50%\n.*% of 1 Gbit/s\n", text)) == 2
         report = json.loads(gradkv(*status, "--format", "json").stdout)

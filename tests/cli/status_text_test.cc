@@ -63,10 +63,10 @@ TEST(StatusText, JoinsOneCallsWaitsAcrossHosts) {
       others { self { host: "b" }
                jobs { name: "j" waits { call: "push" ranks: [2, 4] seconds: 7 silent_hosts: "d" } } })"));
   EXPECT_THAT(text, testing::EndsWith(R"(
-  waiting     ranks 0-2, 4 in push, since 7.0 s ago
+  waiting     ranks 0-2, 4 in push (7.0 s so far)
                 for rank 5 on c, whose last call was pull, 41.0 s ago
                 perhaps for d, whose daemon does not answer
-  waiting     a reader in barrier, since 1.0 s ago
+  waiting     a reader in barrier (1.0 s so far)
                 for data or the daemons
 )"));
 }

@@ -81,6 +81,8 @@ class Etcd:
         folder = Path(folder) / "etcd"
         folder.mkdir()
         self.authority = files = Authority(folder / "tls") if tls or mutual else None
+        if files:  # Not for localhost, so that a test can dial a name that it lacks.
+            files.cert, files.key = files.issue("etcd", "IP:127.0.0.1")
         scheme = "https" if files else "http"
         self.members = [Member(folder, f"m{i}", scheme) for i in range(members)]
         self.urls = ",".join(member.url for member in self.members)
