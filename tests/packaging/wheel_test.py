@@ -50,6 +50,12 @@ def test_its_tag_is_true(files, user):
     user.check_loads_only(user.home / "venv", "venv/bin/gradkv")
 
 
+def test_the_daemon_finds_all_its_symbols_in_glibc_2_28(user):
+    glibc = Path(sys.prefix, "x86_64-conda-linux-gnu/sysroot/lib64")
+    run = '"$1/ld-2.28.so" --inhibit-cache --library-path "$1" venv/bin/gradkv --version'
+    assert VERSION in user.run(run, glibc, LD_BIND_NOW="1")
+
+
 def test_asks_for_a_protobuf_that_accepts_its_generated_code(files):
     [generator] = re.findall(rb"Protobuf Python Version: (.+)", files["gradkv/v1/gradkv_pb2.py"])
     needs = email.message_from_bytes(files[f"{DIST_INFO}/METADATA"]).get_all("Requires-Dist")

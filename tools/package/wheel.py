@@ -38,12 +38,11 @@ def main() -> None:
             (root / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, root / place)  # Without the x bit of generated files.
 
-        # Installers put scripts/ at PREFIX/bin and data/ at PREFIX, so the daemon needs no Python
-        # to find its libraries. They are not in lib/, which `pip install --target` drops.
+        # Installers put this folder's files at their prefix, so the daemon is on PATH and needs no
+        # Python to find its libraries. They are not in lib/, which `pip install --target` drops.
         prefix = root / f"{release}.data/data"
         libraries = prefix / "libexec/gradkv"
         bundle.add_binary(args.daemon, prefix / "bin/gradkv", libraries)
-        (prefix / "bin").rename(prefix.with_name("scripts"))
 
         dist_info = metadata.write_dist_info(root)
         licenses.add_licenses(libraries, dist_info / "licenses")
