@@ -23,8 +23,13 @@ COMMON = [
     "limits_test",
     "read_token_test",
     "tls_test",
-    "users_test",
 ]]
+
+pytest(
+    name = "users_test",
+    data = COMMON + [":worker"],
+    tags = ["no-sandbox"],  # Bazel's sandbox has only one uid.
+)
 
 [pytest(
     name = name,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gradkv
-from tests.cli.program import PATIENCE
+from tests.cli.program import PATIENCE, wait_for
 from tests.cli.stock_client import CallError, Session, pb, tensor
 from tests.safety.clients import SIZE, assert_outcome
 
@@ -50,6 +50,7 @@ def with_a_kept_job(daemon):
         kv.init("a", ROW, mode="async", optimizer=gradkv.Sgd(0.5))
         kv.init_table("t", 2, mode="async")
         kv.push_rows("t", IDS, ROW)
+    wait_for(lambda: daemon.status()["jobs"][0]["state"] == "STATE_KEPT", "the job to be kept")
     return daemon
 
 

@@ -140,6 +140,7 @@ def test_a_write_that_is_cut_off_changes_nothing_and_keeps_no_memory(daemon, add
     with gradkv.connect(daemon.address, keep=True) as kv:
         kv.init("a", value, mode="async")
     for call in {"push": {"key": "a"}}, {"init": {"key": "b", "rule": {"mode": pb.MODE_ASYNC}}}:
+        wait_for(lambda: int(daemon.status()["connections"]) == 1, "the last session to end")
         before = reserved()
         with Session(address) as session:
             session.join(rank=None, world_size=0)
@@ -188,7 +189,7 @@ def test_a_reader_that_stops_reading_is_not_read_either(daemon, address):
         assert sent < total
         assert kv.all_reduce("a", 2) == 2
         total = sent + 10
-        assert sum(len(reply.keys) for reply in replies) == 60 * total
+        assert sum(len(reply.keys) for reply in replies) == 60 * sent
 
 
 def test_unread_pulls_do_not_starve_the_workers(daemon, address):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gradkv
-from tests.cli.program import PATIENCE, wait_for
+from tests.cli.program import PATIENCE, reserved_address, wait_for
 from tests.end_to_end.certificates import OPENSSL
 from tests.python import jobs
 from tests.safety.clients import assert_outcome, in_cpp, in_python, variables
@@ -190,13 +190,19 @@ def test_bad_files_are_named_before_connecting(client, address, authority, stran
         assert key.read_text().splitlines()[1] not in outcome
 
 
+@pytest.fixture
+def place():
+    """A second address, which stays free while its daemon restarts."""
+    with reserved_address() as text:
+        yield text
+
+
 def test_an_elastic_worker_rejoins_with_the_settings_of_its_environment(
-    serve, address, authority, monkeypatch
+    serve, address, place, authority, monkeypatch
 ):
     flags = [*authority.flags, "--coordinator", address]
     serve("--listen", address, *flags)
-    second = serve(*ANY_PORT, *flags)
-    place = tcp(second)
+    second = serve("--listen", place, *flags)
     for name, value in variables(job="j", tls_name="localhost", **authority.options).items():
         monkeypatch.setenv(name, value)
 

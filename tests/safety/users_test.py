@@ -9,9 +9,15 @@ import pytest
 from tests.cli.program import PATIENCE, wait_for
 from tests.safety.clients import assert_outcome
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
-
 OTHER = 54321
+
+_trial = subprocess.run(
+    [sys.executable, "-c", f"import os; os.setuid({OTHER})"], capture_output=True
+)
+pytestmark = pytest.mark.skipif(
+    os.geteuid() != 0 or _trial.returncode != 0,
+    reason="needs root, and a user namespace with more than one uid",
+)
 
 # Prints how many bytes the daemon says first: a ticket, or HTTP/2's settings.
 CALLER = """
