@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <climits>
+#include <cstdint>
 #include <memory>
 #include <string_view>
 #include <thread>
@@ -14,7 +15,7 @@ namespace {
 
 // Two threads write one after the other, with nothing to order them but their mutexes.
 void WriteUnder(absl::Mutex& first, absl::Mutex& second) {
-  int value = 0;
+  int64_t value = 0;  // The sanitizer remembers only a few accesses to any eight bytes.
   std::atomic<bool> written = false;
   const std::jthread thread([&] {
     const absl::MutexLock lock(first);

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <grpc/grpc.h>
 #include <grpcpp/support/callback_common.h>
+#include <sanitizer/tsan_interface.h>
 
 #include <cstdlib>
 
@@ -12,10 +13,11 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 
-extern "C" void __tsan_acquire(const void* address);
-extern "C" void __tsan_release(const void* address);
-
 namespace {
+
+// What a thread did before a Release comes before what follows a later Acquire of that address.
+void Release(const void* address) { __tsan_release(const_cast<void*>(address)); }
+void Acquire(const void* address) { __tsan_acquire(const_cast<void*>(address)); }
 
 // The library's function of the same name as the caller.
 template <typename Function>
@@ -28,15 +30,15 @@ template <typename Function>
 // Abseil checks a condition on any thread that has the mutex, inside the calls below.
 struct GuardedCondition {
   static bool Check(const GuardedCondition* self) {
-    __tsan_acquire(self->mutex);
-    __tsan_acquire(self);
+    Acquire(self->mutex);
+    Acquire(self);
     const bool holds = self->condition.Eval();
-    __tsan_release(self->mutex);
+    Release(self->mutex);
     return holds;
   }
 
   absl::Condition Share() const {
-    __tsan_release(this);
+    Release(this);
     return {Check, this};
   }
 
@@ -58,31 +60,31 @@ using synchronization_internal::KernelTimeout;
 ABSL_NO_THREAD_SAFETY_ANALYSIS void Mutex::lock() {
   static const auto original = Original<void(Mutex*)>();
   original(this);
-  __tsan_acquire(this);
+  Acquire(this);
 }
 
 ABSL_NO_THREAD_SAFETY_ANALYSIS void Mutex::lock_shared() {
   static const auto original = Original<void(Mutex*)>();
   original(this);
-  __tsan_acquire(this);
+  Acquire(this);
 }
 
 ABSL_NO_THREAD_SAFETY_ANALYSIS bool Mutex::try_lock() {
   static const auto original = Original<bool(Mutex*)>();
   const bool locked = original(this);
-  if (locked) __tsan_acquire(this);
+  if (locked) Acquire(this);
   return locked;
 }
 
 ABSL_NO_THREAD_SAFETY_ANALYSIS void Mutex::unlock() {
   static const auto original = Original<void(Mutex*)>();
-  __tsan_release(this);
+  Release(this);
   original(this);
 }
 
 ABSL_NO_THREAD_SAFETY_ANALYSIS void Mutex::unlock_shared() {
   static const auto original = Original<void(Mutex*)>();
-  __tsan_release(this);
+  Release(this);
   original(this);
 }
 
@@ -90,37 +92,37 @@ bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool write) {
   static const auto original = Original<bool(Mutex*, const Condition&, KernelTimeout, bool)>();
   const GuardedCondition guarded{this, cond};
   const bool holds = original(this, guarded.Share(), t, write);
-  __tsan_acquire(this);
+  Acquire(this);
   return holds;
 }
 
 bool Mutex::AwaitCommon(const Condition& cond, KernelTimeout t) {
   static const auto original = Original<bool(Mutex*, const Condition&, KernelTimeout)>();
   const GuardedCondition guarded{this, cond};
-  __tsan_release(this);
+  Release(this);
   const bool holds = original(this, guarded.Share(), t);
-  __tsan_acquire(this);
+  Acquire(this);
   return holds;
 }
 
 bool CondVar::WaitCommon(Mutex* mutex, KernelTimeout t) {
   static const auto original = Original<bool(CondVar*, Mutex*, KernelTimeout)>();
-  __tsan_release(mutex);
+  Release(mutex);
   const bool timed_out = original(this, mutex, t);
-  __tsan_acquire(mutex);
+  Acquire(mutex);
   return timed_out;
 }
 
 void Notification::Notify() {
   static const auto original = Original<void(Notification*)>();
-  __tsan_release(FlagOf(this));
+  Release(FlagOf(this));
   original(this);
 }
 
 void Notification::WaitForNotification() const {
   static const auto original = Original<void(const Notification*)>();
   original(this);
-  __tsan_acquire(FlagOf(this));
+  Acquire(FlagOf(this));
 }
 
 bool Notification::WaitForNotificationWithTimeout(Duration timeout) const {
@@ -130,14 +132,14 @@ bool Notification::WaitForNotificationWithTimeout(Duration timeout) const {
 
 bool BlockingCounter::DecrementCount() {
   static const auto original = Original<bool(BlockingCounter*)>();
-  __tsan_release(this);
+  Release(this);
   return original(this);
 }
 
 void BlockingCounter::Wait() {
   static const auto original = Original<void(BlockingCounter*)>();
   original(this);
-  __tsan_acquire(this);
+  Acquire(this);
 }
 
 }  // namespace absl
@@ -148,7 +150,7 @@ extern "C" {
 grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
                                       void* reserved) {
   static const auto original = Original<decltype(grpc_call_start_batch)>();
-  __tsan_release(tag);
+  Release(tag);
   return original(call, ops, nops, tag, reserved);
 }
 
@@ -156,7 +158,7 @@ grpc_event grpc_completion_queue_next(grpc_completion_queue* cq, gpr_timespec de
                                       void* reserved) {
   static const auto original = Original<decltype(grpc_completion_queue_next)>();
   const grpc_event event = original(cq, deadline, reserved);
-  if (event.type == GRPC_OP_COMPLETE) __tsan_acquire(event.tag);
+  if (event.type == GRPC_OP_COMPLETE) Acquire(event.tag);
   return event;
 }
 
@@ -164,7 +166,7 @@ grpc_event grpc_completion_queue_next(grpc_completion_queue* cq, gpr_timespec de
 void RunCallback(grpc_completion_queue_functor* tag, int ok) asm(
     "_ZN4grpc8internal22CallbackWithSuccessTag9StaticRunEP29grpc_completion_queue_functori");
 void RunCallback(grpc_completion_queue_functor* tag, int ok) {
-  __tsan_acquire(tag);
+  Acquire(tag);
   static_cast<grpc::internal::CallbackWithSuccessTag*>(tag)->force_run(ok != 0);
 }
 }
