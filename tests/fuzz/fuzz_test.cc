@@ -31,9 +31,9 @@ TEST(FuzzTest, Topologies) {
 }
 
 TEST(FuzzTest, Manifests) {
-  Tally tally = RunQuickly("manifest", ManifestFuzzer, 500);
-  EXPECT_GT(tally["accepted"], 10);
-  EXPECT_GT(tally["refused"], 100);
+  Tally tally = RunQuickly("manifest", ManifestFuzzer, 1000);
+  EXPECT_GT(tally["accepted"], 5);
+  EXPECT_GT(tally["refused"], 250);
 }
 
 TEST(FuzzTest, Safetensors) {

@@ -132,6 +132,8 @@ class Performance {
     const std::vector<absl::Status> outcomes = Await();
     const bool refused = std::ranges::all_of(outcomes, IsRefusal);
     trial_.Count(outcomes.back().ok() ? "accepted" : refused ? "refused" : "failed");
+    // A plan that does not fit its order has still taken its pass.
+    on_script_ &= !request.get_batch().plan().has_order_from();
     if (refused && before && !over_) return crew_.RequireUnchanged(*before);
     on_script_ = false;
     settled_ &= !by_some && !request.has_leave();
