@@ -27,7 +27,8 @@ absl::Status CheckPeer(int connection, const std::string& path, bool answered) {
   if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot learn who listens on ", path));
   }
-  if (peer.uid == geteuid() || (peer.uid == 0 && answered)) return absl::OkStatus();
+  const uid_t own = geteuid();
+  if (own == 0 || peer.uid == own || (peer.uid == 0 && answered)) return absl::OkStatus();
   return NotOurs(path, absl::StrCat("it belongs to uid ", peer.uid));
 }
 

@@ -9,7 +9,7 @@
 
 namespace gradkv::client {
 
-// Root's daemon is trusted too, but one that has not `answered` does not admit this user.
+// Root may use any daemon. Root's own is trusted, if it has `answered` this user.
 absl::Status CheckPeer(int connection, const std::string& path, bool answered = true);
 
 // gRPC does not say whom it has reached, so this connects once more. Nobody may be there.

@@ -35,6 +35,7 @@ pytest(
     name = name,
     data = COMMON,
 ) for name in [
+    "batches_test",
     "logs_test",
     "requests_test",
 ]]

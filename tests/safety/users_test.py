@@ -47,6 +47,12 @@ while True:
 """
 
 
+def daemon_of(uid, serve):
+    """It keeps the right to read the program, wherever that was built."""
+    rights = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+    return serve(wrapper=["setpriv", f"--reuid={uid}", *rights])
+
+
 def opened_to_all(daemon):
     daemon.socket.parent.chmod(0o755)
     for path in daemon.socket, f"{daemon.socket}.fd":
@@ -75,9 +81,13 @@ def test_that_user_is_told_at_once(client, serve):
     assert_outcome(client(daemon.address, uid=OTHER), "PERMISSION_DENIED", "to uid 0", advice)
 
 
+def test_root_may_use_another_users_daemon(client, serve):
+    assert_outcome(client(daemon_of(OTHER, serve).address), "OK")
+
+
 @pytest.mark.parametrize("suffix", ["", ".fd"], ids=["grpc", "descriptors"])
 def test_a_client_does_not_join_another_users_socket(client, serve, folder, suffix):
-    daemon = serve()
+    daemon = opened_to_all(daemon_of(OTHER + 1, serve))
     path = f"{daemon.socket}{suffix}"
     os.unlink(path)
     folder.chmod(0o777)
@@ -85,7 +95,8 @@ def test_a_client_does_not_join_another_users_socket(client, serve, folder, suff
     with subprocess.Popen(command, stdout=subprocess.PIPE) as listener:
         try:
             assert listener.stdout.readline()
-            outcome = client(daemon.address)
+            os.chmod(path, 0o666)
+            outcome = client(daemon.address, uid=OTHER + 1)
         finally:
             listener.kill()
     assert_outcome(outcome, "PERMISSION_DENIED", f"{path} (it belongs to uid {OTHER})")

@@ -23,11 +23,11 @@ def check_private(folder: str) -> None:
 
 
 def check_peer(connection: socket.socket, path: str, answered: bool = True) -> None:
-    """Root's daemon is trusted too, but one that has not `answered` does not admit this user."""
+    """Root may use any daemon. Root's own is trusted, if it has `answered` this user."""
     _, uid, _ = _UCRED.unpack(
         connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
     )
-    if uid != os.geteuid() and (uid != 0 or not answered):
+    if os.geteuid() not in (0, uid) and (uid != 0 or not answered):
         raise _not_ours(path, f"it belongs to uid {uid}")
 
 
