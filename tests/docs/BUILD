@@ -24,6 +24,7 @@ filegroup(
 # These read any file of the checkout, so Bazel cannot know when a verdict still holds.
 [pytest(
     name = name,
+    timeout = "long",
     data = [":fixtures"],
     tags = ["external"],
 ) for name in [

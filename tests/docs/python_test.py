@@ -60,7 +60,7 @@ def test_names_in_the_text_exist(page):
     text = "\n".join(spans(page))
     missing = []
     for owner, path in re.findall(r"(?<![\w./-])(kv|gradkv)\.([\w.]*\w)", text):
-        is_file = re.fullmatch(r"proto|toml|service|sbatch|pc|h|v1\b.*", path)
+        is_file = re.fullmatch(r"proto|service|v1\b.*", path)
         if not is_file and functools.reduce(_member, path.split("."), owners[owner]) is None:
             missing.append(f"{owner}.{path}")
     assert not missing

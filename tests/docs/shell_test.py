@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -41,7 +40,7 @@ class Terminal:
             shutil.copytree(ROOT / name, self.folder / name)
         (self.folder / "token").write_text("open sesame\n")
         self._env = os.environ | {
-            "PATH": f"{self.folder}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "PATH": f"{self.folder}/bin:{sys.prefix}/bin:{os.environ['PATH']}",
             "DOCS_PROGRAM": GRADKV,
             "DOCS_SOCKET": f"{folder}/daemon.sock",
             "GRADKV_ADDRESS": f"unix:{folder}/daemon.sock",
