@@ -213,8 +213,8 @@ cc_library(
     srcs = ["text.cc"],
     hdrs = ["text.h"],
     deps = [
+        "//proto:printable",
         "@deps//:absl",
-        "@deps//:protobuf",
     ],
 )
 

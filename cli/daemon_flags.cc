@@ -116,11 +116,9 @@ std::string Default(std::string_view help, const auto& value) {
   return absl::StrCat(help, " [default: ", value, "]");
 }
 
-}  // namespace
-
-std::vector<DaemonFlag> DaemonFlags() {
-  const Config defaults;
-  std::vector<DaemonFlag> flags = {
+// Where the daemon is, and who may call it.
+std::vector<DaemonFlag> ConnectionFlags(const Config& defaults) {
+  return {
       {"--socket", "PATH", Default("The Unix socket for this host's workers", defaults.socket),
        Into(&Config::socket, ParseSocket)},
       {"--listen", "ADDR:PORT",
@@ -165,6 +163,11 @@ std::vector<DaemonFlag> DaemonFlags() {
        Into(&Tls::name, ParseName)},
       {"--insecure", "", "Serve TCP with neither a token nor mutual TLS",
        Into(&Config::insecure, SwitchOn)},
+  };
+}
+
+std::vector<DaemonFlag> WorkFlags(const Config& defaults) {
+  return {
       {"--never-help", "", "Take part only in jobs that have workers on this daemon",
        Into(&Config::never_help, SwitchOn)},
       {"--nic-speed", "SPEED",
@@ -217,6 +220,14 @@ std::vector<DaemonFlag> DaemonFlags() {
       {"--trace-dir", "DIR", "The folder for a trace of all calls, which Perfetto opens",
        Into(&Config::trace_dir, ParseFolder)},
   };
+}
+
+}  // namespace
+
+std::vector<DaemonFlag> DaemonFlags() {
+  const Config defaults;
+  std::vector<DaemonFlag> flags = ConnectionFlags(defaults);
+  for (DaemonFlag& flag : WorkFlags(defaults)) flags.push_back(std::move(flag));
   for (const OverrideFlag& flag : OverrideFlags()) flags.push_back(ToDaemonFlag(flag));
   return flags;
 }

@@ -94,6 +94,10 @@ absl::StatusOr<Settings> Inherit(const Catalog& catalog, CLI::App& app, std::str
   }
   for (const auto& [flag, setting] : settings) {
     CLI::Option& option = *app.get_option("--" + flag);
+    if (setting.value.starts_with("~/")) {
+      return absl::InvalidArgumentError(WithOrigins(
+          absl::StrCat("--", flag, ": only a shell knows ~, so write the folder out"), settings));
+    }
     if (!IsSwitch(option)) {
       option.add_result(setting.value);
     } else if (bool on = false; !absl::SimpleAtob(setting.value, &on)) {

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "proto/printable.h"  // IWYU pragma: export
 
 namespace gradkv::cli {
 
@@ -22,10 +23,6 @@ absl::StatusOr<absl::Duration> ParseSeconds(std::string_view text);  // "0.5"
 std::string FormatBytes(size_t bytes);
 std::string FormatBitsPerSecond(double bits_per_second);
 std::string FormatRoughSpeed(double bits_per_second);  // To three digits, for a measured one.
-
-// Writes control characters and bytes that are not UTF-8 as \xNN or \uNNNN, so that the result is
-// one line of valid UTF-8 and moves no cursor.
-std::string Printable(std::string_view text);
 
 std::string AsJsonString(std::string_view text);  // Of what Printable makes of it, in quotes.
 

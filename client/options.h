@@ -41,12 +41,7 @@ struct ConnectOptions {
 
   bool keep = false;  // Keep the job's keys after its last worker closes, until `gradkv drop`.
 
-  // Only for TCP. Any of the last four turns TLS on, and their files are PEM.
-  std::string token_file;  // GRADKV_TOKEN_FILE.
-  std::string tls_ca;      // GRADKV_TLS_CA: who signed the daemon's certificate. Else the system's.
-  std::string tls_cert;    // GRADKV_TLS_CERT: this client's certificate, for mutual TLS.
-  std::string tls_key;     // GRADKV_TLS_KEY: its private key.
-  std::string tls_name;    // GRADKV_TLS_NAME: in the daemon's certificate. Else the address's host.
+  std::string token_file;  // GRADKV_TOKEN_FILE. Only for TCP.
 
   // For the daemon to answer and all ranks to join. GRADKV_CONNECT_TIMEOUT, in seconds. Else 60 s.
   std::optional<absl::Duration> timeout;
@@ -56,6 +51,12 @@ struct ConnectOptions {
   int min_workers = 1;           // With fewer, an elastic job does not begin, or pauses.
   std::string checkpoint;        // A folder, as for Save, that it writes and starts from.
   std::optional<int64_t> every;  // Steps between checkpoints. Else only where a loop ends.
+
+  // Only for TCP. Any of them turns TLS on, and their files are PEM.
+  std::string tls_ca;    // GRADKV_TLS_CA: who signed the daemon's certificate. Else the system's.
+  std::string tls_cert;  // GRADKV_TLS_CERT: this client's certificate, for mutual TLS.
+  std::string tls_key;   // GRADKV_TLS_KEY: its private key.
+  std::string tls_name;  // GRADKV_TLS_NAME: in the daemon's certificate. Else the address's host.
 };
 
 struct CallOptions {

@@ -72,6 +72,16 @@ cc_library(
 )
 
 cc_library(
+    name = "printable",
+    srcs = ["printable.cc"],
+    hdrs = ["printable.h"],
+    deps = [
+        "@deps//:absl",
+        "@deps//:protobuf",
+    ],
+)
+
+cc_library(
     name = "version",
     hdrs = ["version.h"],
 )

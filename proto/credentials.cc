@@ -89,7 +89,10 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
   std::string text(2 * kLongest, '\0');
   file.read(text.data(), static_cast<std::streamsize>(text.size()));
   if (!file.is_open() || file.bad()) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot read the token file ", path));
+    const bool like_a_token = path.size() >= 16 && path.find_first_of("./") == std::string::npos;
+    return absl::ErrnoToStatus(
+        errno, absl::StrCat("cannot read the token file ",
+                            like_a_token ? "(give its path, not the token itself)" : path));
   }
   text.resize(file.gcount());
   const std::string_view token =

@@ -149,6 +149,12 @@ class Assembly final : public Server, public Handlers {
     }
     spdlog::info("listening on unix:{}{}", config_.socket,
                  self.address().empty() ? "" : ", and reachable at " + self.address());
+    if (!self.address().empty()) {
+      // Whoever gives an authority may believe that it keeps callers out.
+      const bool misleading = config_.insecure && !config_.tls.ca.empty();
+      spdlog::log(misleading ? spdlog::level::warn : spdlog::level::info, "security on TCP: {}",
+                  DescribeSecurity(config_));
+    }
     // Whoever gives a topology should learn what became of it, even from a quiet daemon.
     spdlog::log(config_.topology ? spdlog::level::warn : spdlog::level::info, "{}",
                 back_end_->Describe());
@@ -254,6 +260,7 @@ class Assembly final : public Server, public Handlers {
   const v1::Limits limits_ = LimitsOf(config_);
   MemoryBudget budget_;
   Traffic traffic_;
+  std::optional<Sessions> sessions_;  // Outlives all that may hold a session.
   ThreadPool pool_;
   std::unique_ptr<LocalBackEnd> back_end_;
   EventLoop loop_;
@@ -268,7 +275,6 @@ class Assembly final : public Server, public Handlers {
   std::unique_ptr<Membership> membership_;
   std::unique_ptr<Daemon> daemon_;
   std::optional<Reporter> reporter_;
-  std::optional<Sessions> sessions_;
   std::unique_ptr<Listener> listener_;
   bool serving_ = false;
 };

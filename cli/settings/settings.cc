@@ -26,9 +26,10 @@ constexpr std::array kClientSettings = {"address", "job", "connect-timeout"};
 // These take items with commas between, and so in a file also an array.
 constexpr std::array<std::string_view, 4> kListFlags = {"etcd", "workers", "devices", "gpus"};
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kAlternatives = {{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kAlternatives = {{
     {"insecure", "token-file read-token-file"},
     {"token-file", "insecure"},
+    {"tls-ca", "insecure"},
     {"coordinator", "etcd cluster etcd-ca etcd-cert etcd-key"},
     {"etcd", "coordinator"},
     {"socket", "address"},

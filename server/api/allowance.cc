@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "server/api/translate.h"
+#include "tensor/status.h"
 
 namespace gradkv {
 namespace {
@@ -14,13 +16,33 @@ bool ChangesNothing(Verb verb) {
 
 }  // namespace
 
-Allowance::Allowance(Access access, size_t most_tensor_bytes, size_t memory_limit)
+size_t KeptOfRequest(const Call& call) {
+  const size_t whole = call.request ? call.request->SpaceUsedLong() : 0;
+  switch (call.verb) {
+    case Verb::kSnapshot:
+      return whole + call.snapshot.SpaceUsedLong();
+    case Verb::kGetBatch:
+      return whole + call.batch.SpaceUsedLong();
+    case Verb::kSupplyOrder:
+      return whole + call.order.SpaceUsedLong();
+    case Verb::kNextStep:
+      return whole + call.next_step.SpaceUsedLong();
+    case Verb::kSave:
+      return whole + call.checkpoint.SpaceUsedLong();
+    default:
+      return whole;
+  }
+}
+
+Allowance::Allowance(Access access, size_t most_tensor_bytes, size_t memory_limit,
+                     MemoryBudget& read_only)
     : access_(access),
       most_tensor_bytes_(most_tensor_bytes),
-      most_bytes_(std::max(memory_limit, size_t{1} << 30)) {}
+      most_bytes_(std::max(memory_limit, size_t{1} << 30)),
+      read_only_(read_only) {}
 
-absl::Status Allowance::Check(const Call& call) const {
-  if (call.verb == Verb::kClose) return absl::OkStatus();
+absl::StatusOr<Reservation> Allowance::Admit(const Call& call) const {
+  if (call.verb == Verb::kClose) return Reservation();
   if (access_ == Access::kRead && !ChangesNothing(call.verb)) return OnlyReads();
   if (call.tensor.bytes() > most_tensor_bytes_) {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -33,7 +55,12 @@ absl::Status Allowance::Check(const Call& call) const {
                      " MiB of data, and may have ", kMostCalls, " calls or ", most_bytes_ >> 20,
                      " MiB; wait for some of them"));
   }
-  return absl::OkStatus();
+  if (access_ == Access::kFull) return Reservation();
+  absl::StatusOr<Reservation> share = read_only_.Reserve(sizeof(Call) + KeptOfRequest(call) +
+                                                         (HasInput(call) ? InputBytes(call) : 0));
+  if (share.ok()) return share;
+  return WithContext("requests with the read-only token share a quarter of the memory",
+                     share.status());
 }
 
 void Allowance::OnBegun(size_t bytes) {

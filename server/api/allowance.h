@@ -3,21 +3,25 @@
 
 #include <cstddef>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "server/api/guard.h"
 #include "server/protocol/call.h"
 
 namespace gradkv {
+
+size_t KeptOfRequest(const Call& call);  // In bytes, without its tensor.
 
 // What one session may ask for, and how much of it at once.
 class Allowance {
  public:
   static constexpr size_t kMostCalls = size_t{1} << 20;
 
-  Allowance(Access access, size_t most_tensor_bytes, size_t memory_limit);
+  // All sessions with Access::kRead share `read_only`, so that their requests cannot crowd out
+  // jobs.
+  Allowance(Access access, size_t most_tensor_bytes, size_t memory_limit, MemoryBudget& read_only);
 
-  // Before the call is given buffers. It always passes a Close.
-  absl::Status Check(const Call& call) const;
+  // Before the call is given buffers. Keep the result until it is answered. A Close always passes.
+  absl::StatusOr<Reservation> Admit(const Call& call) const;
 
   // `bytes` is what the call holds on the heap with no reservation.
   void OnBegun(size_t bytes);
@@ -30,6 +34,7 @@ class Allowance {
   const Access access_;
   const size_t most_tensor_bytes_;
   const size_t most_bytes_;
+  MemoryBudget& read_only_;
   size_t calls_ = 0;
   size_t bytes_ = 0;
 };

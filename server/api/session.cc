@@ -40,15 +40,15 @@ CallRecord Completed(CallRecord record, const v1::Reply& reply) {
 
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  // `ended` runs once.
-  Session(const SessionServices& services, uint64_t serial, Access access,
+  // `ended` runs once, when the client has closed or gone.
+  Session(const SessionServices& services, uint64_t serial, const Allowance& allowance,
           SenderPtr<v1::Reply> sender, std::function<void()> ended)
       : services_(services),
         serial_(serial),
         ended_(std::move(ended)),
         sender_(std::move(sender)),
         memory_(services.budget),
-        allowance_(access, services.most_tensor_bytes, services.budget.limit()) {}
+        allowance_(allowance) {}
 
   void OnRequest(const v1::Request& request);
   void OnGone(std::string_view why, bool process_ended);
@@ -64,12 +64,14 @@ class Session : public std::enable_shared_from_this<Session> {
     std::shared_ptr<const ExportedEvent> event;
     absl::Status status;
     size_t received = 0;
+    Reservation share;  // From the Allowance.
   };
 
   // What is left to do for a call when it is answered.
   struct Pending {
     uint64_t id;
     size_t held_bytes = 0;
+    std::shared_ptr<Reservation> share;
     std::shared_ptr<CallRecord> record;
   };
 
@@ -81,7 +83,7 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status Prepare(const v1::Request& request, Incoming& incoming);
   void Continue(const v1::Request& request);
   void Admit(Incoming incoming);
-  Pending Begin(const Incoming& incoming);
+  Pending Begin(Incoming& incoming);
   void Submit(Incoming incoming, const Pending& pending);
   void Answer(const Pending& pending, v1::Reply reply);
   void Send(uint64_t id, v1::Reply reply);
@@ -240,7 +242,7 @@ absl::Status Session::Export(const v1::Request& request) {
 absl::Status Session::Prepare(const v1::Request& request, Incoming& incoming) {
   Call& call = incoming.call;
   GRADKV_RETURN_IF_ERROR(TranslateCall(request, call));
-  GRADKV_RETURN_IF_ERROR(allowance_.Check(call));
+  GRADKV_ASSIGN_OR_RETURN(incoming.share, allowance_.Admit(call));
   GRADKV_ASSIGN_OR_RETURN(incoming.event, memory_.FindEvent(request.after_event()));
   GRADKV_ASSIGN_OR_RETURN(incoming.placement, memory_.Place(request, call));
   return absl::OkStatus();
@@ -292,12 +294,13 @@ void Session::Admit(Incoming incoming) {
       });
 }
 
-Session::Pending Session::Begin(const Incoming& incoming) {
+Session::Pending Session::Begin(Incoming& incoming) {
   const Call& call = incoming.call;
-  Pending pending{incoming.id};
+  Pending pending{incoming.id, KeptOfRequest(call)};
+  if (incoming.share) pending.share = std::make_shared<Reservation>(std::move(incoming.share));
   if (!call.reservation) {
     const auto& [upload, output, result] = incoming.placement;
-    pending.held_bytes = upload ? upload->size() : result ? result->size() : 0;
+    pending.held_bytes += upload ? upload->size() : result ? result->size() : 0;
   }
   allowance_.OnBegun(pending.held_bytes);
   if (services_.record) {
@@ -345,6 +348,7 @@ void Session::Send(uint64_t id, v1::Reply reply) {
 void Session::OnGone(std::string_view why, bool process_ended) {
   const State state = std::exchange(state_, State::kEnding);
   incoming_.reset();
+  if (ended_) std::exchange(ended_, nullptr)();  // A reader's calls may wait for hours yet.
   // A Close that is still behind an event outlasts the stream, but not the process.
   if (state == State::kJoining || state == State::kWorker || (process_ended && !gate_->empty())) {
     std::shared_ptr(seat_)->OnLost(why);
@@ -364,6 +368,10 @@ void Session::EndIfDone() {
 
 }  // namespace
 
+Sessions::Sessions(SessionServices services)
+    : services_(std::move(services)),
+      read_only_(services_.budget.limit() / 4, services_.daemon.self().host()) {}
+
 Receiver<v1::Request> Sessions::Accept(Access access, SenderPtr<v1::Reply> sender) {
   if (count_ >= services_.most_sessions) {
     sender->Close(absl::ResourceExhaustedError(
@@ -372,7 +380,9 @@ Receiver<v1::Request> Sessions::Accept(Access access, SenderPtr<v1::Reply> sende
     return {};
   }
   ++count_;
-  const auto session = std::make_shared<Session>(services_, ++last_serial_, access,
+  const Allowance allowance(access, services_.most_tensor_bytes, services_.budget.limit(),
+                            read_only_);
+  const auto session = std::make_shared<Session>(services_, ++last_serial_, allowance,
                                                  std::move(sender), [this] { --count_; });
   // gRPC does not say which of these it was.
   std::string why = absl::StrCat("its connection ended without a close, or it was silent for ",

@@ -28,10 +28,10 @@ struct SessionServices {
   std::function<void(CallRecord)> record;  // May be null.
 };
 
-// A daemon's clients. On the event loop, and it outlives the loop's last event.
+// A daemon's clients. On the event loop, and it outlives them.
 class Sessions {
  public:
-  explicit Sessions(SessionServices services) : services_(std::move(services)) {}
+  explicit Sessions(SessionServices services);
 
   // Serves one Session stream, or ends it with ResourceExhausted if there are too many.
   Receiver<v1::Request> Accept(Access access, SenderPtr<v1::Reply> sender);
@@ -40,6 +40,7 @@ class Sessions {
 
  private:
   const SessionServices services_;
+  MemoryBudget read_only_;
   size_t count_ = 0;
   uint64_t last_serial_ = 0;
 };

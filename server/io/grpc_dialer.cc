@@ -46,13 +46,13 @@ class GrpcDialer final : public Dialer, public Inquirer {
   void GetStatus(const Address& address, const v1::StatusRequest& request, absl::Duration timeout,
                  Respond<v1::StatusReply> respond) override {
     Ask(address, request, timeout, std::move(respond),
-        [](auto* stub, auto... arguments) { stub->GetStatus(arguments...); });
+        [](auto* stub, const auto&... arguments) { stub->GetStatus(arguments...); });
   }
 
   void Probe(const Address& address, const v1::ProbeRequest& request, absl::Duration timeout,
              Respond<v1::ProbeReply> respond) override {
     Ask(address, request, timeout, std::move(respond),
-        [](auto* stub, auto... arguments) { stub->Probe(arguments...); });
+        [](auto* stub, const auto&... arguments) { stub->Probe(arguments...); });
   }
 
   SenderPtr<peer::Ballast> Absorb(const Address& address,

@@ -19,6 +19,7 @@ cc_library(
     deps = [
         ":call_record",
         "//proto:convert",
+        "//proto:printable",
         "//server:daemon",
         "//server/io",
         "//server/protocol",

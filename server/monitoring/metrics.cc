@@ -14,9 +14,11 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "proto/printable.h"
 #include "server/io/endpoints.h"
 #include "tensor/status.h"
 #include "tensor/status_macros.h"
@@ -24,7 +26,7 @@
 namespace gradkv {
 namespace {
 
-// Samples with the same name and labels add up, as a job's failed run and its next one do.
+// Samples with the same name and labels add up.
 struct Sheet {
   void Gauge(const char* name, const char* help, double value) {
     prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(labels).Increment(value);
@@ -57,14 +59,17 @@ void AddDaemon(const v1::StatusReply& status, prometheus::Registry& registry) {
                 status.traffic().bytes_received());
 }
 
-void AddJob(const v1::JobStatus& job, prometheus::Registry& registry) {
+// A name's figures are those of its first run in the status, which lists running ones first.
+void AddJob(const v1::JobStatus& job, absl::flat_hash_set<std::string>& described,
+            prometheus::Registry& registry) {
+  const std::string name = Printable(job.name());
   const std::string state =
       absl::AsciiStrToLower(absl::StripPrefix(v1::JobStatus::State_Name(job.state()), "STATE_"));
   // Prometheus has its own use for the label "job".
-  Sheet{registry, {{"job_name", job.name()}, {"state", state}}}.Gauge(
+  Sheet{registry, {{"job_name", name}, {"state", state}}}.Gauge(
       "gradkv_job_state", "Runs of the job in this state.", 1);
-  if (job.state() == v1::JobStatus::STATE_FORMING) return;
-  Sheet sheet{registry, {{"job_name", job.name()}}};
+  if (job.state() == v1::JobStatus::STATE_FORMING || !described.insert(name).second) return;
+  Sheet sheet{registry, {{"job_name", name}}};
   sheet.Gauge("gradkv_job_workers", "Workers on all hosts.", job.world_size());
   sheet.Gauge("gradkv_job_keys", "Keys on this daemon.", job.keys());
   sheet.Counter("gradkv_job_sent_bytes_total", "Tensor bytes to other daemons.", job.bytes_sent());
@@ -86,7 +91,8 @@ class StatusSamples final : public prometheus::Collectable {
     const v1::StatusReply status = status_();
     prometheus::Registry registry;
     AddDaemon(status, registry);
-    for (const v1::JobStatus& job : status.jobs()) AddJob(job, registry);
+    absl::flat_hash_set<std::string> described;
+    for (const v1::JobStatus& job : status.jobs()) AddJob(job, described, registry);
     return registry.Collect();
   }
 
@@ -100,8 +106,8 @@ class PrometheusMetrics final : public Metrics {
   PrometheusMetrics(const Address& address, Source source)
       : status_(std::make_shared<StatusSamples>(std::move(source.status))),
         exposer_(std::in_place,
-                 std::vector<std::string>{"listening_ports", address.ToString(), "num_threads", "2",
-                                          "request_timeout_ms", "5000"}),
+                 std::vector<std::string>{"listening_ports", address.ToString(), "num_threads",
+                                          "16", "request_timeout_ms", "2000"}),
         port_(exposer_->GetListeningPorts().at(0)) {
     if (source.admits) {
       exposer_->RegisterAuth([admits = std::move(source.admits)](

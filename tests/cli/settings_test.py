@@ -237,3 +237,11 @@ def test_workers_of_a_bench_launch_no_more():
 
 def test_version():
     assert re.fullmatch(r"gradkv \d+\.\d+\.\d+ \(protocol \d+-\d+\)\n", gradkv("--version").stdout)
+
+
+def test_a_tilde_is_refused_and_a_token_in_place_of_its_path_is_not_shown(toml, folder):
+    command = ("serve", "--socket", folder / "s")
+    assert_refused(gradkv(*command, "--config", toml("data-dir = '~/d'")), "--data-dir", "~")
+    result = gradkv(*command, env={"GRADKV_TOKEN_FILE": "0123456789abcdef0123"})
+    assert_refused(result, "not the token itself", "GRADKV_TOKEN_FILE")
+    assert "0123456789" not in result.stderr

@@ -57,10 +57,9 @@ def test_a_job_is_counted(serve, address):
 
 def test_a_name_stays_a_label(serve):
     daemon = serve(*ANY_PORT, "--insecure")
-    name = 'é"} 1\ngradkv_daemons 99\n# \\n \\'
-    with workers([daemon], job=name):
+    with workers([daemon], job='é"} 1\ngradkv_daemons 99\x1b[2J\r\u202e \\'):
         value = scrape(daemon)
-    assert value("job_keys", job_name=name) == 1
+    assert value("job_keys", job_name='é"} 1\\x0agradkv_daemons 99\\x1b[2J\\x0d\\u202e \\') == 1
     assert value("daemons") == 1
 
 

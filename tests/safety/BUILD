@@ -13,6 +13,7 @@ COMMON = [
     "//client/python",
     "//tests/cli:fixtures",
     "//tests/end_to_end:certificates.py",
+    "//tests/monitoring:rpcs.py",
     "//tests/python:jobs.py",
 ]
 
@@ -36,11 +37,7 @@ pytest(
     data = COMMON,
 ) for name in [
     "batches_test",
+    "fresh_memory_test",
     "logs_test",
     "requests_test",
 ]]
-
-pytest(
-    name = "fresh_memory_test",
-    data = COMMON + ["//tests/monitoring:rpcs.py"],
-)

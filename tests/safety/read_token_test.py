@@ -7,6 +7,7 @@ import pytest
 import gradkv
 from tests.cli.program import PATIENCE, wait_for
 from tests.cli.stock_client import CallError, Session, pb, tensor
+from tests.monitoring.rpcs import status
 from tests.safety.clients import SIZE, assert_outcome
 
 Code = grpc.StatusCode
@@ -23,7 +24,7 @@ READS = {
     "export_rows": {"export_rows": {"key": "t"}},
     "close": {"close": {}},
 }
-# A reader with the full token may make these in a kept job.
+# No reader may make the OTHERS. One with the full token may make these in a kept job.
 WRITES = {
     "init": {"init": {"key": "new", "rule": ASYNC}, **tensor(ROW)},
     "push": {"push": {"key": "a"}, **tensor(ROW)},
@@ -121,3 +122,27 @@ def test_under_mutual_tls_it_needs_no_certificate(client, serve, address, author
     assert client(address, "reader", **options) == "OK: 7"
     assert_outcome(client(address, "writer", **options), "PERMISSION_DENIED")
     assert_outcome(client(address, "reader", tls_ca=authority.ca), "UNAUTHENTICATED")
+
+
+def test_its_requests_cannot_take_the_jobs_memory(serve, address, token, read_token):
+    flags = ["--token-file", token, "--read-token-file", read_token, "--memory-limit", "64MiB"]
+    daemon = serve("--listen", address, *flags)
+    with gradkv.connect(daemon.address) as kv, reader(address, READ) as session:
+        kv.init("w", ROW)
+        with pytest.raises(CallError, match="a quarter of the memory"):
+            session.call(pull_rows={"key": "t"}, **tensor(np.zeros(3 << 20, np.int64)))
+        # The first waits, and keeps 9 MiB of padding.
+        padded = {"snapshot": {"newer_than": 9}, "tensor": {"shape": [1] * (9 << 17)}}
+        session.send(**padded)
+        with pytest.raises(CallError, match="a quarter of the memory"):
+            session.call(**padded)
+
+
+def test_a_reader_that_dies_while_it_waits_frees_its_connection(serve):
+    daemon = serve()
+    with gradkv.connect(daemon.address) as kv:
+        kv.init("w", ROW)
+        with reader(daemon.address, None) as session:
+            session.send(snapshot={"newer_than": 9})
+            wait_for(lambda: status(daemon, waits=True).jobs[0].waits, "the snapshot to wait")
+        wait_for(lambda: int(daemon.status()["connections"]) == 1, "the reader to be gone")

@@ -220,3 +220,9 @@ def test_an_elastic_worker_rejoins_with_the_settings_of_its_environment(
             return kv.pull("w")[0], fresh
 
     assert jobs.on_each([address, place], work) == [(8, 1), (8, 2)]
+
+
+def test_an_inherited_insecure_does_not_undo_mutual_tls(client, serve, address, authority):
+    daemon = serve("--listen", address, *authority.flags, wrapper=("env", "GRADKV_INSECURE=1"))
+    assert_outcome(client(address, tls_ca=authority.ca), "UNAUTHENTICATED", "certificate")
+    assert "security on TCP: mutual TLS" in daemon.log.read_text()
