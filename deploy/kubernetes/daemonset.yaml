@@ -31,6 +31,7 @@ spec:
             - --listen=[$(POD_IP)]:7700
             - --metrics=[$(POD_IP)]:7701
             - --token-file=/etc/gradkv/token
+            - --read-token-file=/etc/gradkv/read-token  # For Prometheus and evaluators.
             - --log-format=json
           env:
             - name: POD_IP

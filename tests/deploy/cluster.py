@@ -11,6 +11,7 @@ import yaml
 
 FOLDER = Path("deploy/kubernetes")
 TOKEN = "open sesame"
+READ_TOKEN = "only looking"
 SERVING = b"\x08\x01"  # A grpc.health.v1.HealthCheckResponse.
 
 
@@ -25,6 +26,7 @@ class Cluster:
         self._host_paths = collections.defaultdict(lab.new_folder)  # Each node's /dev/shm.
         self._secrets = {"gradkv": lab.new_folder()}
         (self._secrets["gradkv"] / "token").write_text(TOKEN + "\n")
+        (self._secrets["gradkv"] / "read-token").write_text(READ_TOKEN + "\n")
 
     def stateful_set(self, file):
         objects = load(file)

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tests.deploy.cluster import FOLDER, TOKEN, Cluster, load
+from tests.deploy.cluster import FOLDER, READ_TOKEN, Cluster, load
 
 FILES = sorted(path.name for path in FOLDER.iterdir())
 
@@ -74,7 +74,7 @@ def test_a_job_on_the_daemons_of_two_nodes(lab, cluster, etcd):
         assert f"rank {rank} of 2 is 10001@workers-{rank}" in pod.process.output()
         assert "the sum is [3.0]" in pod.process.output()
 
-    login = {"Authorization": "Basic " + base64.b64encode(f"any:{TOKEN}".encode()).decode()}
+    login = {"Authorization": "Basic " + base64.b64encode(f"any:{READ_TOKEN}".encode()).decode()}
     for daemon in daemons:
         status, metrics = daemon.get(daemon.port("metrics"), "/metrics", login)
         assert status == 200

@@ -28,7 +28,9 @@ def _tool(script):
 
 
 def can_isolate():
-    script = "unshare -Urnm unshare --pid --fork --mount-proc ip link add type veth"
+    inside = "ip link add type veth && ip link add type bridge && unshare --map-user=1 true"
+    tools = "command -v hostname && command -v pivot_root && command -v nsenter"
+    script = f"{tools} && unshare -Urnm unshare --pid --fork --mount-proc sh -c '{inside}'"
     return subprocess.run(["sh", "-c", script], env=TOOLS).returncode == 0
 
 

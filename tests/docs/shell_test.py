@@ -39,6 +39,7 @@ class Terminal:
         for name in "deploy", "examples", "proto":
             shutil.copytree(ROOT / name, self.folder / name)
         (self.folder / "token").write_text("open sesame\n")
+        (self.folder / "read-token").write_text("only looking\n")
         self._env = os.environ | {
             "PATH": f"{self.folder}/bin:{sys.prefix}/bin:{os.environ['PATH']}",
             "DOCS_PROGRAM": GRADKV,
@@ -55,6 +56,8 @@ class Terminal:
 
     def run(self, text):
         """Returns what it printed, on stdout and stderr."""
+        if re.search(r"\bcurl ", text) and not shutil.which("curl"):
+            pytest.skip("the system has no curl")
         script = self._with_free_ports(text).replace("\\\n", " ")
         script = re.sub(r"^.*gradkv serve\b.*& *(#.*)?$", _then_wait, script, flags=re.MULTILINE)
         log = self.folder.with_name("log")

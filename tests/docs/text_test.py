@@ -13,13 +13,13 @@ every_page = pytest.mark.parametrize("page", PAGES)
 
 
 def folders():
-    """The checkout's own top folders, without Bazel's links and what git ignores."""
-    ignored = {line.strip("/") for line in source(".gitignore").splitlines()}
-    return {
+    """The checkout's own top folders, without Bazel's links and whatever its user has added."""
+    return {"docs"} | {
         path.name
         for path in ROOT.iterdir()
         if path.is_dir() and not path.is_symlink() and path.name[0] != "."
-    } - ignored
+        if (path / "BUILD").exists() or any(path.glob("*/BUILD"))
+    }
 
 
 def anchors(page):

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from tests.packaging.user import PROTO, VERSION, User, package
 
 PAGE = "docs/install.md"
 
+_version = subprocess.getoutput("/usr/bin/c++ -dumpversion").split(".")[0]
 needs_compiler = pytest.mark.skipif(
-    not Path("/usr/bin/c++").exists(), reason="the system has no C++ compiler of its own"
+    not _version.isdigit() or int(_version) < 12,
+    reason="the system has no C++ compiler of its own, of version 12 or later",
 )
 
 
