@@ -10,6 +10,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -39,11 +40,22 @@ struct FullFormat {
 
   template <typename D>
   static HWY_INLINE hn::Vec<D> Load(D d, const std::byte* from) {
-    return hn::LoadU(d, reinterpret_cast<const T*>(from));
+    if constexpr (HWY_MAX_LANES_D(D) == 1) {  // Highway would read one lane as an aligned T.
+      T lane;
+      std::memcpy(&lane, from, kBytes);
+      return hn::Set(d, lane);
+    } else {
+      return hn::LoadU(d, reinterpret_cast<const T*>(from));
+    }
   }
   template <typename D>
   static HWY_INLINE void Store(D d, hn::Vec<D> v, std::byte* to) {
-    hn::StoreU(v, d, reinterpret_cast<T*>(to));
+    if constexpr (HWY_MAX_LANES_D(D) == 1) {
+      const T lane = hn::GetLane(v);
+      std::memcpy(to, &lane, kBytes);
+    } else {
+      hn::StoreU(v, d, reinterpret_cast<T*>(to));
+    }
   }
 };
 
