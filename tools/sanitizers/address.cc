@@ -1,4 +1,4 @@
-// The settings of AddressSanitizer and UBSan. Nothing is suppressed.
+// The settings of AddressSanitizer and UBSan.
 
 extern "C" {
 
@@ -6,5 +6,14 @@ extern "C" {
 const char* __asan_default_options() { return "abort_on_error=1"; }
 const char* __ubsan_default_options() {
   return "halt_on_error=1:abort_on_error=1:print_stacktrace=1";
+}
+const char* __lsan_default_options() { return "print_suppressions=0"; }
+
+// The simulated GPUs never free a handle, so that a stale one stays invalid, nor a thread's stack
+// of contexts, which destructors still use.
+const char* __lsan_default_suppressions() {
+  return "leak:gradkv::doubles::Stream::Create\n"
+         "leak:tests/doubles/events.cc\n"
+         "leak:gradkv::doubles::ContextStack\n";
 }
 }

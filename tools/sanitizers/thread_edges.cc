@@ -8,10 +8,16 @@
 #include <sanitizer/tsan_interface.h>
 
 #include <cstdlib>
+#include <memory>
 
+#include "absl/strings/cord.h"
 #include "absl/synchronization/blocking_counter.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+
+// The runtime has these, but its header does not declare them.
+extern "C" void __tsan_ignore_thread_begin();
+extern "C" void __tsan_ignore_thread_end();
 
 namespace {
 
@@ -50,6 +56,19 @@ struct GuardedCondition {
 const void* FlagOf(const absl::Notification* notification) {
   return reinterpret_cast<const char*>(notification) + sizeof(absl::Mutex);
 }
+
+const char cords = 0;  // Stands for the reference counts of all Cords.
+
+struct SliceOwner {
+  static void Free(void* address) {
+    Acquire(address);
+    const std::unique_ptr<SliceOwner> owner(static_cast<SliceOwner*>(address));
+    owner->destroy(owner->user_data);
+  }
+
+  void (*destroy)(void*);
+  void* user_data;
+};
 
 }  // namespace
 
@@ -142,11 +161,35 @@ void BlockingCounter::Wait() {
   Acquire(this);
 }
 
+void Cord::DestroyCordSlow() {
+  static const auto original = Original<void(Cord*)>();
+  Release(&cords);
+  original(this);
+}
+
+// The library drops references in many more places, so what the last one sets off goes unchecked.
+void cord_internal::CordRep::Destroy(CordRep* rep) {
+  static const auto original = Original<void(CordRep*)>();
+  Acquire(&cords);
+  __tsan_ignore_thread_begin();
+  original(rep);
+  __tsan_ignore_thread_end();
+}
+
 }  // namespace absl
 
-// A batch of gRPC's operations begins before its tag comes back, from a queue or as a callback.
 extern "C" {
 
+// A slice is made before it is freed.
+grpc_slice grpc_slice_new_with_user_data(void* p, size_t len, void (*destroy)(void*),
+                                         void* user_data) {
+  static const auto original = Original<decltype(grpc_slice_new_with_user_data)>();
+  auto* const owner = new SliceOwner{destroy, user_data};
+  Release(owner);
+  return original(p, len, SliceOwner::Free, owner);
+}
+
+// A batch of operations begins before its tag comes back, from a queue or as a callback.
 grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
                                       void* reserved) {
   static const auto original = Original<decltype(grpc_call_start_batch)>();
