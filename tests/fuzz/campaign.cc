@@ -11,6 +11,7 @@
 #include <fstream>
 #include <iostream>
 #include <iterator>
+#include <tuple>
 
 #include "absl/time/clock.h"
 #include "google/protobuf/text_format.h"
@@ -35,9 +36,13 @@ void RestoreActions() {
 // On return the fault happens again, and then a sanitizer's own handler gets it.
 void SayHowToReplay(int signal) {
   RestoreActions();
-  dprintf(STDERR_FILENO, "\nThe input %s. Replay it: ./dev fuzz %s --seed %llu --inputs 1 --show\n",
-          signal == SIGALRM ? "hangs" : "fails", current_name.load(),
-          static_cast<unsigned long long>(current_seed.load()));
+  std::array<char, 256> line;  // A handler must not allocate.
+  const int size =
+      std::snprintf(line.data(), line.size(),
+                    "\nThe input %s. Replay it: ./dev fuzz %.32s --seed %llu --inputs 1 --show\n",
+                    signal == SIGALRM ? "hangs" : "fails", current_name.load(),
+                    static_cast<unsigned long long>(current_seed.load()));
+  std::ignore = write(STDERR_FILENO, line.data(), size);
   if (signal == SIGALRM) std::abort();
 }
 

@@ -13,7 +13,7 @@ export TSAN_OPTIONS=${TSAN_OPTIONS:-}:$options
 "$@"
 status=$?
 # The first line of a report, since its process may be killed before the last.
-if grep -rqE '(ERROR|WARNING|SUMMARY|FATAL): \w+Sanitizer|runtime error:' "$reports"; then
+if grep -rqE '(ERROR|WARNING|SUMMARY|FATAL): \w+Sanitizer:|runtime error:' "$reports"; then
   tail -v -n +1 "$reports"/* >&2
   exit 1
 fi

@@ -2,7 +2,7 @@
 
 extern "C" {
 
-const char* __tsan_default_options() { return "halt_on_error=1"; }
+const char* __tsan_default_options() { return "halt_on_error=1:allocator_may_return_null=1"; }
 
 // These libraries order threads with reference counts and other atomics that the sanitizer cannot
 // see, while it does see their calls of malloc, memcpy and the like. So those calls are passed

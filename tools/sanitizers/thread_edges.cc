@@ -35,17 +35,19 @@ template <typename Function>
 
 // Abseil checks a condition on any thread that has the mutex, inside the calls below.
 struct GuardedCondition {
-  static bool Check(const GuardedCondition* self) {
+  static bool Check(void* address) {
+    Acquire(address);
+    const auto* const self = static_cast<const GuardedCondition*>(address);
     Acquire(self->mutex);
-    Acquire(self);
     const bool holds = self->condition.Eval();
     Release(self->mutex);
     return holds;
   }
 
-  absl::Condition Share() const {
+  // With this constructor, only the library touches the result.
+  absl::Condition Share() {
     Release(this);
-    return {Check, this};
+    return {Check, static_cast<void*>(this)};
   }
 
   const absl::Mutex* mutex;
@@ -109,7 +111,7 @@ ABSL_NO_THREAD_SAFETY_ANALYSIS void Mutex::unlock_shared() {
 
 bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool write) {
   static const auto original = Original<bool(Mutex*, const Condition&, KernelTimeout, bool)>();
-  const GuardedCondition guarded{this, cond};
+  GuardedCondition guarded{this, cond};
   const bool holds = original(this, guarded.Share(), t, write);
   Acquire(this);
   return holds;
@@ -117,7 +119,7 @@ bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool write) {
 
 bool Mutex::AwaitCommon(const Condition& cond, KernelTimeout t) {
   static const auto original = Original<bool(Mutex*, const Condition&, KernelTimeout)>();
-  const GuardedCondition guarded{this, cond};
+  GuardedCondition guarded{this, cond};
   Release(this);
   const bool holds = original(this, guarded.Share(), t);
   Acquire(this);
