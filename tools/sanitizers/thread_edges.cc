@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "absl/status/status.h"
 #include "absl/strings/cord.h"
 #include "absl/synchronization/blocking_counter.h"
 #include "absl/synchronization/mutex.h"
@@ -175,6 +176,14 @@ void cord_internal::CordRep::Destroy(CordRep* rep) {
   Acquire(&cords);
   __tsan_ignore_thread_begin();
   original(rep);
+  __tsan_ignore_thread_end();
+}
+
+// Likewise for the last reference to an error.
+void status_internal::StatusRep::Unref() const {
+  static const auto original = Original<void(const StatusRep*)>();
+  __tsan_ignore_thread_begin();
+  original(this);
   __tsan_ignore_thread_end();
 }
 
