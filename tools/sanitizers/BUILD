@@ -32,6 +32,8 @@ cc_binary(
     name = "faults",
     testonly = True,
     srcs = ["faults.cc"],
+    copts = ["-w"],  # The compiler finds some of them too.
+    linkopts = ["-pthread"],
     deps = ["@deps//:absl"],
 )
 
