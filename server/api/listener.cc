@@ -15,6 +15,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "gradkv/v1/gradkv.grpc.pb.h"
 #include "gradkv/v1/peer.grpc.pb.h"
@@ -175,10 +176,14 @@ std::shared_ptr<grpc::ServerCredentials> TcpCredentials(const Listener::Options&
   return grpc::SslServerCredentials(tls);
 }
 
-class GrpcListener final : public Listener {
+// One gRPC server, with all the services.
+class Entrance {
  public:
-  GrpcListener(const Options& options, EventLoop& loop, Handlers& handlers)
-      : door_{options, loop, handlers} {
+  explicit Entrance(const Door& door) : door_(door) {}
+
+  // `listen` gives the builder its port. False if that cannot be had.
+  bool Open(absl::FunctionRef<void(grpc::ServerBuilder&)> listen) {
+    const Listener::Options& options = door_.options;
     static std::once_flag once;
     std::call_once(once, [] {
       grpc::EnableDefaultHealthCheckService(true);
@@ -198,37 +203,70 @@ class GrpcListener final : public Listener {
     }
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);  // Callers may ping us too.
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), local_);
-    if (options.tcp) {
-      builder.AddListeningPort(options.tcp->ToString(), TcpCredentials(options), &port_);
-    }
+    listen(builder);
     builder.RegisterService(&store_).RegisterService(&peer_).RegisterService(&coordinator_);
     server_ = builder.BuildAndStart();
-    if (server_)
-      server_->GetHealthCheckService()->SetServingStatus(v1::Store::service_full_name(), true);
+    if (!server_) return false;
+    server_->GetHealthCheckService()->SetServingStatus(v1::Store::service_full_name(), true);
+    return true;
   }
 
+  void ReportUnhealthy() {
+    if (server_) server_->GetHealthCheckService()->Shutdown();
+  }
+
+  void Shut(std::chrono::system_clock::time_point deadline) {
+    if (server_) server_->Shutdown(deadline);
+  }
+
+ private:
+  const Door& door_;
+  StoreService store_{door_};
+  PeerService peer_{door_};
+  CoordinatorService coordinator_{door_};
+  std::unique_ptr<grpc::Server> server_;
+};
+
+// TCP has a server of its own, because gRPC aborts if one with a passive listener cannot bind.
+class GrpcListener final : public Listener {
+ public:
+  GrpcListener(const Options& options, EventLoop& loop, Handlers& handlers)
+      : door_{options, loop, handlers} {}
+
   ~GrpcListener() override {
-    if (server_) server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+    const auto deadline = std::chrono::system_clock::now() + kShutdownGrace;
+    local_.Shut(deadline);
+    tcp_.Shut(deadline);
+  }
+
+  bool Open() {
+    const Options& options = door_.options;
+    const auto on_tcp = [&](grpc::ServerBuilder& builder) {
+      builder.AddListeningPort(options.tcp->ToString(), TcpCredentials(options), &port_);
+    };
+    const auto passively = [this](grpc::ServerBuilder& builder) {
+      builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), passive_);
+    };
+    return (!options.tcp || tcp_.Open(on_tcp)) && local_.Open(passively);
   }
 
   void ServeLocal(FileDescriptor connection) override {
-    if (local_->AcceptConnectedFd(connection.get()).ok()) connection.Release();
+    if (passive_->AcceptConnectedFd(connection.get()).ok()) connection.Release();
   }
 
-  void ReportUnhealthy() override { server_->GetHealthCheckService()->Shutdown(); }
+  void ReportUnhealthy() override {
+    local_.ReportUnhealthy();
+    tcp_.ReportUnhealthy();
+  }
 
-  bool started() const { return server_ != nullptr; }
   int port() const override { return port_; }
 
  private:
   const Door door_;
-  StoreService store_{door_};
-  PeerService peer_{door_};
-  CoordinatorService coordinator_{door_};
+  Entrance tcp_{door_};
+  Entrance local_{door_};
+  std::unique_ptr<grpc::experimental::PassiveListener> passive_;
   int port_ = 0;
-  std::unique_ptr<grpc::Server> server_;
-  std::unique_ptr<grpc::experimental::PassiveListener> local_;
 };
 
 }  // namespace
@@ -236,7 +274,7 @@ class GrpcListener final : public Listener {
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options, EventLoop& loop,
                                                           Handlers& handlers) {
   auto listener = std::make_unique<GrpcListener>(options, loop, handlers);
-  if (listener->started()) return listener;
+  if (listener->Open()) return listener;
   return absl::UnavailableError(options.tcp ? "cannot listen on " + options.tcp->ToString()
                                             : "cannot start gRPC");
 }

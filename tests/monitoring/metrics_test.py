@@ -85,3 +85,9 @@ def test_an_unguarded_or_taken_port_is_refused(folder):
         place = f"127.0.0.1:{taken.getsockname()[1]}"
         assert_refused(gradkv(*command, place, "--insecure"), "--metrics", place, "in use")
     assert not list(folder.iterdir())
+
+
+def test_a_daemon_that_loses_the_coordinators_port_at_the_last_moment_takes_another(serve, address):
+    """Its own metrics take the port after it was found free, as a second daemon may."""
+    daemon = serve("--coordinator", address, "--metrics", address, "--insecure")
+    assert daemon.status()["self"]["address"] not in ("", address)

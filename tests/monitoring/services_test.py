@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import sys
 
 import grpc
 import pytest
@@ -38,7 +39,7 @@ def test_health_needs_no_token_and_ends_with_the_daemon(serve, address, token):
 
 def test_reflection_needs_no_token(serve, address, token):
     serve("--listen", address, "--token-file", token)
-    command = ["grpcurl", "-plaintext", address, "describe", "gradkv.v1.Store"]
+    command = [f"{sys.prefix}/bin/grpcurl", "-plaintext", address, "describe", "gradkv.v1.Store"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert "rpc Session ( stream .gradkv.v1.Request )" in result.stdout, result.stderr
     command[3:] = ["grpc.health.v1.Health/Check"]
