@@ -213,6 +213,7 @@ cc_library(
     srcs = ["text.cc"],
     hdrs = ["text.h"],
     deps = [
+        "//proto:json_string",
         "//proto:printable",
         "@deps//:absl",
     ],

@@ -11,7 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
+#include "proto/json_string.h"
 
 namespace gradkv::cli {
 namespace {
@@ -103,10 +103,6 @@ std::string FormatRoughSpeed(double bits_per_second) {
              : absl::StrFormat("%.3g Mbit/s", std::round(bits_per_second / 1e3) / 1e3);
 }
 
-std::string AsJsonString(std::string_view text) {
-  // Of all that JSON must escape, printable text has only these two.
-  return absl::StrCat("\"", absl::StrReplaceAll(Printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}),
-                      "\"");
-}
+std::string AsJsonString(std::string_view text) { return JsonString(Printable(text)); }
 
 }  // namespace gradkv::cli

@@ -82,6 +82,20 @@ cc_library(
 )
 
 cc_library(
+    name = "json_string",
+    srcs = ["json_string.cc"],
+    hdrs = ["json_string.h"],
+    deps = ["@deps//:protobuf"],
+)
+
+cc_library(
+    name = "read_file",
+    srcs = ["read_file.cc"],
+    hdrs = ["read_file.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
     name = "version",
     hdrs = ["version.h"],
 )
@@ -91,6 +105,7 @@ cc_library(
     srcs = ["credentials.cc"],
     hdrs = ["credentials.h"],
     deps = [
+        ":read_file",
         "//tensor",
         "@deps//:absl",
         "@deps//:crypto",

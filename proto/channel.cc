@@ -16,6 +16,17 @@ namespace {
 // This, not the keepalive timeout, is what times a ping. It has no name in the headers.
 constexpr char kPingTimeout[] = "grpc.http2.ping_timeout_ms";
 
+// gRPC reads a socket's path as part of a URI.
+std::string UnixUri(std::string_view path) {
+  std::string uri = "unix:";
+  for (const char c : path) {
+    // Two slashes at the start would begin an authority.
+    const bool plain = absl::ascii_isalnum(c) || (c == '/' && !uri.ends_with('/'));
+    uri += plain ? std::string(1, c) : absl::StrFormat("%%%02X", static_cast<unsigned char>(c));
+  }
+  return uri;
+}
+
 }  // namespace
 
 std::vector<std::pair<std::string, int>> KeepaliveArguments(absl::Duration liveness) {
@@ -60,16 +71,6 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, const Tls& tl
   if (!tls.name.empty()) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, tls.name);
   return grpc::CreateCustomChannel(target, grpc::SslCredentials({tls.ca, tls.key, tls.cert}),
                                    arguments);
-}
-
-std::string UnixUri(std::string_view path) {
-  std::string uri = "unix:";
-  for (const char c : path) {
-    // Two slashes at the start would begin an authority.
-    const bool plain = absl::ascii_isalnum(c) || (c == '/' && !uri.ends_with('/'));
-    uri += plain ? std::string(1, c) : absl::StrFormat("%%%02X", static_cast<unsigned char>(c));
-  }
-  return uri;
 }
 
 void Introduce(grpc::ClientContext& context, std::string_view token) {

@@ -31,9 +31,6 @@ std::vector<std::pair<std::string, int>> KeepaliveArguments(absl::Duration liven
 std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, const Tls& tls,
                                            absl::Duration liveness, bool pings = true);
 
-// gRPC reads a socket's path as part of a URI.
-std::string UnixUri(std::string_view path);
-
 // States the versions of the protocol that this program speaks, and the token unless it is empty.
 void Introduce(grpc::ClientContext& context, std::string_view token);
 

@@ -5,9 +5,7 @@
 #include <openssl/x509.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstddef>
-#include <fstream>
 #include <memory>
 #include <string_view>
 
@@ -16,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "proto/read_file.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv {
@@ -32,11 +31,7 @@ absl::StatusOr<std::string> ReadPem(const std::string& path, std::string_view ki
   if (absl::StrContains(path, "-----BEGIN")) {
     return Invalid("a TLS setting must be the path of a file, not what is in it");
   }
-  std::ifstream file(path, std::ios::binary);
-  std::string text(kLongestPemFile + 1, '\0');
-  file.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (!file.is_open() || file.bad()) return absl::ErrnoToStatus(errno, "cannot read " + path);
-  text.resize(file.gcount());
+  GRADKV_ASSIGN_OR_RETURN(std::string text, ReadAtMost(kLongestPemFile + 1, path, path));
   if (text.size() > kLongestPemFile) {
     return Invalid(path, " has over ", kLongestPemFile >> 20, " MiB, too much for a PEM file");
   }
@@ -44,7 +39,6 @@ absl::StatusOr<std::string> ReadPem(const std::string& path, std::string_view ki
   if (text.find(mark) == text.rfind(mark)) {
     return Invalid(path, " has no whole ", absl::AsciiStrToLower(kind), " in PEM format");
   }
-  text.shrink_to_fit();
   return text;
 }
 
@@ -85,16 +79,10 @@ absl::Status Tls::Validate() const {
 
 absl::StatusOr<std::string> ReadToken(const std::string& path) {
   constexpr size_t kLongest = 1024;
-  std::ifstream file(path, std::ios::binary);
-  std::string text(2 * kLongest, '\0');
-  file.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (!file.is_open() || file.bad()) {
-    const bool like_a_token = path.size() >= 16 && path.find_first_of("./") == std::string::npos;
-    return absl::ErrnoToStatus(
-        errno, absl::StrCat("cannot read the token file ",
-                            like_a_token ? "(give its path, not the token itself)" : path));
-  }
-  text.resize(file.gcount());
+  const bool like_a_token = path.size() >= 16 && path.find_first_of("./") == std::string::npos;
+  const std::string name =
+      "the token file " + (like_a_token ? "(give its path, not the token itself)" : path);
+  GRADKV_ASSIGN_OR_RETURN(const std::string text, ReadAtMost(2 * kLongest, path, name));
   const std::string_view token =
       absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
   if (token.empty() || token.size() > kLongest ||

@@ -7,6 +7,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//proto:read_file",
         "//tensor",
         "@deps//:absl",
     ],

@@ -1,8 +1,6 @@
 #include "cli/settings/statements.h"
 
-#include <cerrno>
 #include <cstddef>
-#include <fstream>
 #include <string_view>
 #include <utility>
 
@@ -11,6 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "proto/read_file.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv::cli {
@@ -19,11 +18,7 @@ namespace {
 constexpr size_t kLongestFile = size_t{1} << 20;
 
 absl::StatusOr<std::string> ReadText(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(kLongestFile + 1, '\0');
-  file.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (!file.is_open() || file.bad()) return absl::ErrnoToStatus(errno, "cannot read " + path);
-  text.resize(file.gcount());
+  GRADKV_ASSIGN_OR_RETURN(const std::string text, ReadAtMost(kLongestFile + 1, path, path));
   if (text.size() > kLongestFile) {
     return absl::InvalidArgumentError(absl::StrCat(path, " has over ", kLongestFile >> 20, " MiB"));
   }

@@ -23,6 +23,7 @@ cc_library(
     ],
     deps = [
         "//proto:checkpoint",
+        "//proto:json_string",
         "//server/io:file_descriptor",
         "//server/store:fields",
         "//tensor",

@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/struct.pb.h"
+#include "proto/json_string.h"
 #include "tensor/buffer.h"
 #include "tensor/status_macros.h"
 
@@ -34,10 +35,7 @@ constexpr int64_t kMaxInteger = int64_t{1} << 53;
 // Protobuf would print large integers with an exponent, which safetensors refuses.
 absl::StatusOr<std::string> Describe(const std::string& name, const TensorSpec& spec,
                                      size_t offset) {
-  Value text;
-  text.set_string_value(name);
-  std::string quoted;
-  GRADKV_RETURN_IF_ERROR(json::MessageToJsonString(text, &quoted));
+  const std::string quoted = JsonString(name);
   if (std::ranges::any_of(spec.shape, [](int64_t size) { return size > kMaxInteger; })) {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot save ", quoted, ": ", spec.ToString(), " has a dimension over 2^53"));

@@ -19,6 +19,7 @@ cc_library(
     deps = [
         ":call_record",
         "//proto:convert",
+        "//proto:json_string",
         "//proto:printable",
         "//server:daemon",
         "//server/io",

@@ -1,7 +1,5 @@
 #include "server/monitoring/trace.h"
 
-#include <google/protobuf/util/json_util.h>
-#include <google/protobuf/wrappers.pb.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
@@ -16,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "proto/json_string.h"
 #include "server/io/endpoints.h"
 
 namespace gradkv {
@@ -23,13 +22,6 @@ namespace {
 
 constexpr absl::Duration kWriteDelay = absl::Milliseconds(200);
 constexpr size_t kMostWaiting = size_t{1} << 18;  // For a disk that is busy with a checkpoint.
-
-std::string JsonString(std::string_view text) {
-  google::protobuf::StringValue value;
-  value.set_value(text);
-  std::string json;
-  return google::protobuf::util::MessageToJsonString(value, &json).ok() ? json : "\"\"";
-}
 
 }  // namespace
 
