@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/daemon.h"
+#include "server/exchange/fragments.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv {
@@ -24,6 +25,7 @@ struct Daemon::InboundLink {
   std::weak_ptr<Job> job;
   std::weak_ptr<ElasticRun> elastic;
   HostId from{};
+  Reassembly reassembly;
   std::vector<peer::Frame> waiting;  // For its run to start here, or an afterlife's to end.
 };
 
@@ -51,6 +53,9 @@ void Daemon::OnFrame(const std::shared_ptr<InboundLink>& link, peer::Frame frame
     link->attached = true;
     link->from = HostId{frame.from()};
     Attach(*link, frame.view());
+  }
+  if (const absl::Status whole = link->reassembly.Apply(frame); !whole.ok()) {
+    return link->sender->Close(whole);
   }
   if (const std::shared_ptr<Job> job = link->job.lock()) {
     job->OnFrame(link->from, std::move(frame));

@@ -17,9 +17,6 @@
 
 namespace gradkv {
 
-// Room for the largest frame of chunks, and for the view of the largest job.
-inline constexpr int kMaxMessageBytes = 16 << 20;
-
 // What answers the RPCs. Every call is made on the event loop.
 class Handlers {
  public:

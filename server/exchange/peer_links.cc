@@ -1,6 +1,7 @@
 #include "server/exchange/peer_links.h"
 
 #include "proto/convert.h"
+#include "server/exchange/fragments.h"
 #include "server/protocol/hub.h"
 
 namespace gradkv {
@@ -26,7 +27,7 @@ bool IsBulk(const peer::Message& message) {
   if (message.has_opening() || message.has_handover())
     return message.ByteSizeLong() > kMostUrgentBytes;
   return message.has_partial() || message.has_total() || message.has_piece() ||
-         message.has_parcel() || message.has_global_batch();
+         message.has_parcel() || message.has_global_batch() || message.has_fragment();
 }
 
 // A view grows with its hosts, so n² copies of it would be n³ bytes.
@@ -93,6 +94,11 @@ PeerLinks::Lane PeerLinks::LaneFor(HostId to, const peer::Message& message) cons
 
 void PeerLinks::Send(HostId to, peer::Message message) {
   if (!plan_) return;
+  if (!NeedsFragments(message)) return SendWhole(to, std::move(message));
+  for (peer::Message& fragment : Fragments(message)) SendWhole(to, std::move(fragment));
+}
+
+void PeerLinks::SendWhole(HostId to, peer::Message message) {
   Sender<peer::Frame>& link = LinkTo(to, LaneFor(to, message));
   peer::Frame frame;
   *frame.add_messages() = std::move(message);

@@ -59,6 +59,7 @@ class PeerLinks {
     Listener listener;
   };
 
+  void SendWhole(HostId to, peer::Message message);
   Lane LaneFor(HostId to, const peer::Message& message) const;
   Sender<peer::Frame>& LinkTo(HostId host, Lane lane);
 

@@ -13,6 +13,10 @@
 
 namespace gradkv {
 
+// What a daemon takes from a caller: room for the largest frame of chunks, and for the view of the
+// largest job.
+inline constexpr int kMaxMessageBytes = 16 << 20;
+
 template <typename Message>
 class Sender {
  public:

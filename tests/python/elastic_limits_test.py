@@ -67,6 +67,20 @@ def test_a_newcomer_gets_more_keys_than_one_message_lists(addresses):
             assert_array_equal(np.ravel(second.pull(names)), range(len(names)))
 
 
+def test_a_step_pushes_keys_whose_names_no_one_message_can_hold(addresses):
+    names = [f"{number:1024}" for number in range(16_500)]
+    ones = list(np.ones((len(names), 1), np.float32))
+
+    def work(kv, i):
+        kv.init(names, [one * 0 for one in ones])
+        with one_step(kv) as step:
+            if i == 0:  # So the other host knows of them only from the list.
+                kv.push(names, ones)
+            return step.commit(), np.ravel(kv.pull(names)).tolist()
+
+    assert elastic_jobs.run(addresses, work) == [(True, [1] * len(names))] * 2
+
+
 def test_half_precision_micro_batches_add_up_in_float32(addresses):
     with connect(addresses[0]) as kv:
         kv.init("w", np.zeros(3, np.float16))
