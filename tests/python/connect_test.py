@@ -2,6 +2,7 @@
 
 import os
 import threading
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +137,13 @@ def test_tokens(serve, address, token, folder, monkeypatch):
     monkeypatch.setenv("GRADKV_TOKEN_FILE", str(copy))
     with gradkv.connect(address) as kv:
         assert kv.all_reduce("a", 2) == 2
+
+
+def test_a_token_given_for_its_file_is_not_repeated(address, monkeypatch):
+    monkeypatch.setenv("GRADKV_TOKEN_FILE", secret := "0123456789abcdef" * 3)
+    with pytest.raises(gradkv.InvalidArgumentError, match="not the token itself") as error:
+        gradkv.connect(address)
+    assert secret not in "".join(traceback.format_exception(error.value))
 
 
 def test_a_reader_sees_a_kept_job(either, monkeypatch):

@@ -67,7 +67,9 @@ def _read_token(path: str) -> str:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             token = file.read(2 * _LONGEST_TOKEN).strip()
     except OSError as error:
-        raise InvalidArgumentError(f"cannot read the token file {path}: {error.strerror}") from None
+        like_a_token = re.fullmatch("[^./]{16,}", path)
+        name = "(give its path, not the token itself)" if like_a_token else path
+        raise InvalidArgumentError(f"cannot read the token file {name}: {error.strerror}") from None
     if not (0 < len(token) <= _LONGEST_TOKEN and token.isascii() and token.isprintable()):
         raise InvalidArgumentError(
             f"the token file {path} must hold one line of 1 to {_LONGEST_TOKEN} ASCII characters"
