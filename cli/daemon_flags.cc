@@ -83,7 +83,8 @@ absl::StatusOr<LocalReduce> ParseLocalReduce(const std::string& text) {
 absl::StatusOr<bool> SwitchOn(const std::string& /*text*/) { return true; }
 
 absl::Status SetLogLevel(const std::string& level, DaemonSettings& settings) {
-  if (std::ranges::find(kLogLevels, level) == kLogLevels.end()) {
+  // The log itself writes "warning".
+  if (level != "warning" && std::ranges::find(kLogLevels, level) == kLogLevels.end()) {
     return absl::InvalidArgumentError(
         absl::StrCat("\"", level, "\" is not one of ", absl::StrJoin(kLogLevels, ", ")));
   }

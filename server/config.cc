@@ -39,7 +39,8 @@ absl::Status ValidateCredentials(const Config& config, bool tcp) {
       return Invalid("--read-token-file must hold another token than --token-file");
     }
   } else if (config.metrics && !has_token && !config.insecure) {
-    return Invalid("--metrics needs --read-token-file, --token-file or --insecure");
+    return Invalid("--metrics needs ", guarded ? "--read-token-file" : "--token-file",
+                   " for its password", guarded ? "" : ", or --insecure");
   }
   return absl::OkStatus();
 }

@@ -149,7 +149,8 @@ std::string UpdateRule::ToString() const {
   if (staleness) absl::StrAppend(&text, ", staleness=", *staleness);
   if (compression.active()) absl::StrAppend(&text, ", compression=", compression.ToString());
   if (group) {
-    text += std::format(", Group(\"{}\", size={}", absl::Utf8SafeCEscape(group->name), group->size);
+    text +=
+        std::format(", Group(\"{}\", size={}", absl::Utf8SafeCHexEscape(group->name), group->size);
     if (group->max_norm) text += std::format(", max_norm={}", *group->max_norm);
     text += group->skip_nonfinite ? ", skip_nonfinite)" : ")";
   }

@@ -64,7 +64,7 @@ absl::StatusOr<fs::path> Resolve(const fs::path& path) {
 }  // namespace
 
 std::string QuotedPath(const fs::path& path) {
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(path.native()), "\"");
+  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(path.native()), "\"");
 }
 
 absl::Status FileError(int error, const char* verb, const fs::path& path) {

@@ -96,7 +96,7 @@ absl::StatusOr<std::vector<Fields>> CheckpointReader::Read(int file) {
       const auto found = tensors->find(name);
       if (found == tensors->end()) {
         return Damaged(folder_, listed,
-                       absl::StrCat("it has no \"", absl::Utf8SafeCEscape(name), "\""));
+                       absl::StrCat("it has no \"", absl::Utf8SafeCHexEscape(name), "\""));
       }
       fields[field] = found->second;
     }

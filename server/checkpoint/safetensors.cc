@@ -116,7 +116,7 @@ absl::StatusOr<Fields> DecodeSafetensors(const absl::Cord& file) {
     std::optional<Field> tensor = TensorOf(description, data);
     if (!tensor) {
       return absl::DataLossError(
-          absl::StrCat("its header is wrong about \"", absl::Utf8SafeCEscape(name), "\""));
+          absl::StrCat("its header is wrong about \"", absl::Utf8SafeCHexEscape(name), "\""));
     }
     tensors[name] = *std::move(tensor);
   }

@@ -117,7 +117,7 @@ absl::Status CheckpointWriter::Collect(Entry entry, Fields fields) {
     if (!field.spec.Validate().ok() || field.data.size() != field.spec.bytes() ||
         !next_.tensors.try_emplace(tensor, std::move(field)).second) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "\"", absl::Utf8SafeCEscape(tensor), "\" is given twice, or does not fit its shape"));
+          "\"", absl::Utf8SafeCHexEscape(tensor), "\" is given twice, or does not fit its shape"));
     }
     (*entry.mutable_tensors())[name] = tensor;
   }

@@ -33,10 +33,11 @@ peer::Header::Space Call::space() const {
 
 std::string Call::Describe() const {
   std::string text(Name(verb));
-  if (is_checkpoint()) return absl::StrCat(text, " of ", Quote(checkpoint.folder()));
   if (table) text += "_table";
-  if (!name.empty()) absl::StrAppend(&text, " of ", Quote(name));
-  if (round) absl::StrAppend(&text, is_about_steps() ? ", step " : ", round ", round->round);
+  const std::string& subject = is_checkpoint() ? checkpoint.folder() : name;
+  if (!subject.empty()) absl::StrAppend(&text, " of ", Quote(subject));
+  if (round && !is_checkpoint())
+    absl::StrAppend(&text, is_about_steps() ? ", step " : ", round ", round->round);
   return text;
 }
 

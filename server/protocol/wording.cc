@@ -10,7 +10,7 @@
 namespace gradkv {
 
 std::string Quote(std::string_view name) {
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(name), "\"");
+  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(name), "\"");
 }
 
 std::string ListRanks(std::span<const Rank> ranks) {

@@ -79,6 +79,10 @@ def test_grpc_logs_through_the_same_sink_without_the_token(serve, token):
     assert "sesame" not in log
 
 
+def test_a_level_may_be_spelt_as_the_log_spells_it(serve):
+    assert "info" not in final_log(serve("--log-level", "warning"))
+
+
 def test_level_holds_for_grpc_too(serve):
     assert final_log(serve("--log-level", "off", wrapper=CHATTY_GRPC)) == ""
 

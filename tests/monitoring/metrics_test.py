@@ -80,7 +80,7 @@ def test_either_token_is_the_password(serve, token, folder):
 
 def test_an_unguarded_or_taken_port_is_refused(folder):
     command = ["serve", "--socket", folder / "a.sock", "--metrics"]
-    assert_refused(gradkv(*command, "127.0.0.1:0"), "--metrics needs")
+    assert_refused(gradkv(*command, "127.0.0.1:0"), "--metrics needs --token-file")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         place = f"127.0.0.1:{taken.getsockname()[1]}"
         assert_refused(gradkv(*command, place, "--insecure"), "--metrics", place, "in use")
