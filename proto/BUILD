@@ -72,6 +72,13 @@ cc_library(
 )
 
 cc_library(
+    name = "resolve",
+    srcs = ["resolve.cc"],
+    hdrs = ["resolve.h"],
+    deps = [":address"],
+)
+
+cc_library(
     name = "printable",
     srcs = ["printable.cc"],
     hdrs = ["printable.h"],

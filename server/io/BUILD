@@ -30,6 +30,7 @@ cc_library(
         ":file_descriptor",
         "//proto:address",
         "//proto:peer",
+        "//proto:resolve",
         "//server/local",
         "//tensor",
         "@deps//:spdlog",

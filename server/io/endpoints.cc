@@ -10,29 +10,15 @@
 #include <cerrno>
 #include <climits>
 #include <filesystem>
-#include <memory>
 
 #include "absl/strings/str_cat.h"
+#include "proto/resolve.h"
 #include "tensor/status_macros.h"
 
 namespace gradkv {
 namespace {
 
 constexpr char kEveryInterface[] = "0.0.0.0";  // gRPC listens on IPv6 too for this.
-
-using Resolved = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
-
-absl::StatusOr<Resolved> Resolve(const Address& address, int flags = 0) {
-  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
-  addrinfo* first = nullptr;
-  const int error =
-      getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(), &hints, &first);
-  if (error != 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot resolve ", address.host, ": ", gai_strerror(error)));
-  }
-  return Resolved(first, freeaddrinfo);
-}
 
 // This host's address on the route to `target`. Connecting a UDP socket sends nothing.
 std::optional<std::string> SourceTowards(const Address& target) {
