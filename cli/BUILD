@@ -195,10 +195,12 @@ cc_library(
     ],
     deps = [
         ":launch_folder",
+        "//client:socket_owner",
         "//proto:address",
         "//proto:channel",
         "//proto:credentials",
         "//proto:gradkv_grpc",
+        "//proto:resolve",
         "//tensor",
     ],
 )

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/knock.h"
 #include "cli/launch_folder.h"
+#include "client/socket_owner.h"
 #include "gradkv/v1/gradkv.grpc.pb.h"
 #include "proto/address.h"
 #include "proto/channel.h"
@@ -87,6 +88,8 @@ absl::StatusOr<Reply> Call(const Endpoint& endpoint,
   v1::Store::Stub stub(channel);
   Reply reply;
   const absl::Status status = FromGrpc((stub.*method)(&context, request, &reply));
+  const bool answered = !absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status);
+  GRADKV_RETURN_IF_ERROR(client::CheckOwner(address, answered));
   if (status.ok()) return reply;
   if (absl::IsUnavailable(status) && channel->GetState(false) != GRPC_CHANNEL_READY) {
     return absl::UnavailableError(WhyNotConnected(address, credentials.tls, status.message()));

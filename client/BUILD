@@ -70,8 +70,6 @@ cc_library(
         "refusals.cc",
         "refusals.h",
         "session.cc",
-        "socket_owner.cc",
-        "socket_owner.h",
         "stream.cc",
     ],
     hdrs = [
@@ -85,6 +83,7 @@ cc_library(
     deps = [
         ":fork",
         ":settings",
+        ":socket_owner",
         "//proto:channel",
         "//proto:convert",
         "//proto:framed_socket",
@@ -109,6 +108,20 @@ cc_library(
         "//proto:credentials",
         "//tensor",
         "@deps//:protobuf",
+    ],
+)
+
+cc_library(
+    name = "socket_owner",
+    srcs = ["socket_owner.cc"],
+    hdrs = ["socket_owner.h"],
+    visibility = [
+        "//cli:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//proto:address",
+        "//tensor",
     ],
 )
 

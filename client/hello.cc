@@ -48,13 +48,6 @@ bool UsesTls(const Settings& settings, absl::Time deadline) {
   return WasAnswered(status) || SawCertificate(status);
 }
 
-// Comes after an attempt, since the socket may have appeared during it.
-absl::Status CheckOwner(const Address& address, bool answered) {
-  if (!address.is_unix()) return absl::OkStatus();
-  if (address.path == DefaultSocketPath()) GRADKV_RETURN_IF_ERROR(CheckSocketFolder(address.path));
-  return CheckListener(address.path, answered);
-}
-
 }  // namespace
 
 absl::StatusOr<Greeting> AwaitDaemon(const Settings& settings, absl::Time deadline) {

@@ -1,10 +1,6 @@
 #include "client/settings.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <cstdlib>
-#include <filesystem>
 #include <initializer_list>
 #include <string_view>
 #include <vector>
@@ -176,19 +172,6 @@ absl::StatusOr<Settings> Settings::Resolve(const ConnectOptions& options) {
   GRADKV_RETURN_IF_ERROR(ResolveRanks(options, settings));
   GRADKV_ASSIGN_OR_RETURN(settings.timeout, ResolveTimeout(options.timeout));
   return settings;
-}
-
-absl::Status CheckSocketFolder(const std::string& socket_path) {
-  const std::string folder = std::filesystem::path(socket_path).parent_path();
-  struct stat info = {};
-  if (lstat(folder.c_str(), &info) != 0) return absl::OkStatus();
-  if (S_ISDIR(info.st_mode) && info.st_uid == geteuid() &&
-      (info.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
-    return absl::OkStatus();
-  }
-  return absl::PermissionDeniedError(
-      absl::StrCat(folder, " is not a private folder of this user, so its daemon may be someone ",
-                   "else's; remove the folder, or set GRADKV_ADDRESS to a socket elsewhere"));
 }
 
 }  // namespace gradkv::client

@@ -33,10 +33,6 @@ struct Settings {
   int64_t every = 0;  // 0 for never.
 };
 
-// Anyone can make a folder in /tmp and listen there. This fails unless the socket's folder is
-// missing, or is this user's and closed to others' writes.
-absl::Status CheckSocketFolder(const std::string& socket_path);
-
 }  // namespace gradkv::client
 
 #endif  // GRADKV_CLIENT_SETTINGS_H_

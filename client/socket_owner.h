@@ -6,14 +6,19 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "proto/address.h"
 
 namespace gradkv::client {
+
+// Fails unless the socket's folder is missing, or is this user's and closed to others' writes.
+absl::Status CheckSocketFolder(const std::string& socket_path);
 
 // Root may use any daemon. Root's own is trusted, if it has `answered` this user.
 absl::Status CheckPeer(int connection, const std::string& path, bool answered = true);
 
-// gRPC does not say whom it has reached, so this connects once more. Nobody may be there.
-absl::Status CheckListener(const std::string& path, bool answered);
+// Comes after an RPC, since the socket may have appeared during it. gRPC does not say whom it has
+// reached, so this connects once more. A TCP address passes, as does a socket with nobody there.
+absl::Status CheckOwner(const Address& address, bool answered);
 
 }  // namespace gradkv::client
 

@@ -43,6 +43,8 @@ std::string AdviceOnContact(const absl::Status& status, std::string_view if_abse
       return "see whether it is stopped or overloaded, or a firewall drops its port";
     case absl::StatusCode::kUnauthenticated:
       return "use a copy of that daemon's --token-file, or a certificate that its --tls-ca signed";
+    case absl::StatusCode::kPermissionDenied:
+      return "run this as the daemon's user, or give the --socket or --address of your own";
     case absl::StatusCode::kFailedPrecondition:
       return "upgrade the older of the two programs";
     default:

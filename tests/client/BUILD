@@ -5,10 +5,12 @@ cc_test(
         "framed_socket_test.cc",
         "settings_test.cc",
         "slot_allocator_test.cc",
+        "socket_owner_test.cc",
     ],
     deps = [
         "//client:settings",
         "//client:slot_allocator",
+        "//client:socket_owner",
         "//proto:framed_socket",
         "//proto:gradkv",
         "@deps//:gtest_main",

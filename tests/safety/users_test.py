@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.cli.program import PATIENCE, wait_for
+from tests.cli.program import GRADKV, PATIENCE, wait_for
 from tests.safety.clients import assert_outcome
 
 OTHER = 54321
@@ -47,10 +47,13 @@ while True:
 """
 
 
-def daemon_of(uid, serve):
+def as_user(uid):
     """It keeps the right to read the program, wherever that was built."""
-    rights = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
-    return serve(wrapper=["setpriv", f"--reuid={uid}", *rights])
+    return ["setpriv", f"--reuid={uid}", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+
+
+def daemon_of(uid, serve):
+    return serve(wrapper=as_user(uid))
 
 
 def opened_to_all(daemon):
@@ -75,10 +78,18 @@ def test_the_daemon_hangs_up_on_another_user(serve, suffix):
 
 def test_that_user_is_told_at_once(client, serve):
     daemon = serve()
-    advice = "run the workers as the daemon's user"
+    advice = "run as the daemon's user"
     assert_outcome(client(daemon.address, uid=OTHER), "PERMISSION_DENIED", "denied", advice)
     opened_to_all(daemon)
     assert_outcome(client(daemon.address, uid=OTHER), "PERMISSION_DENIED", "to uid 0", advice)
+
+
+@pytest.mark.parametrize("words", [["status"], ["doctor"], ["drop", "job"]], ids=lambda w: w[0])
+def test_the_program_tells_that_user_whose_daemon_it_is(serve, words):
+    command = [*as_user(OTHER), GRADKV, *words, "--socket", opened_to_all(serve()).socket]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 1
+    assert "(it belongs to uid 0); run as the daemon's user" in done.stdout + done.stderr
 
 
 def test_root_may_use_another_users_daemon(client, serve):

@@ -45,6 +45,6 @@ def check_listener(path: str, answered: bool) -> None:
 
 def _not_ours(path: str, cause: str) -> PermissionDeniedError:
     return PermissionDeniedError(
-        f"uid {os.geteuid()} cannot use the socket {path} ({cause}); run the workers as the "
-        "daemon's user, or connect over TCP"
+        f"uid {os.geteuid()} cannot use the socket {path} ({cause}); run as the daemon's user, "
+        "or connect over TCP"
     )
