@@ -1,5 +1,6 @@
 #include "proto/credentials.h"
 
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509.h>
@@ -55,6 +56,9 @@ auto ParsePem(const std::string& text, Object* (*read)(BIO*, Object**, pem_passw
 }  // namespace
 
 absl::Status Tls::Validate() const {
+  // This is gradkv's first use of OpenSSL. By default that frees its state when the process exits,
+  // while gRPC's threads may still be closing a connection.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   const absl::Cleanup forget = [] { ERR_clear_error(); };  // gRPC would find them on this thread.
   if (!ca.empty() && !ParsePem(ca, PEM_read_bio_X509, X509_free)) {
     return Invalid("the TLS authority's certificate is damaged");
