@@ -88,8 +88,7 @@ absl::StatusOr<Reply> Call(const Endpoint& endpoint,
   v1::Store::Stub stub(channel);
   Reply reply;
   const absl::Status status = FromGrpc((stub.*method)(&context, request, &reply));
-  const bool answered = !absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status);
-  GRADKV_RETURN_IF_ERROR(client::CheckOwner(address, answered));
+  GRADKV_RETURN_IF_ERROR(client::CheckOwner(address, client::WasAnswered(status)));
   if (status.ok()) return reply;
   if (absl::IsUnavailable(status) && channel->GetState(false) != GRPC_CHANNEL_READY) {
     return absl::UnavailableError(WhyNotConnected(address, credentials.tls, status.message()));

@@ -34,10 +34,6 @@ std::shared_ptr<v1::Store::Stub> Dial(const Address& address, const Tls& tls) {
   return v1::Store::NewStub(OpenChannel(address, tls, absl::InfiniteDuration()));
 }
 
-bool WasAnswered(const absl::Status& status) {
-  return !absl::IsDeadlineExceeded(status) && !absl::IsUnavailable(status);
-}
-
 // Tries TLS with no credentials, and sees whether a certificate comes back.
 bool UsesTls(const Settings& settings, absl::Time deadline) {
   const Address& address = settings.address;

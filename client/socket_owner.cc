@@ -48,6 +48,10 @@ absl::Status CheckPeer(int connection, const std::string& path, bool answered) {
   return NotOurs(path, absl::StrCat("it belongs to uid ", peer.uid));
 }
 
+bool WasAnswered(const absl::Status& status) {
+  return !absl::IsDeadlineExceeded(status) && !absl::IsUnavailable(status);
+}
+
 absl::Status CheckOwner(const Address& address, bool answered) {
   if (!address.is_unix()) return absl::OkStatus();
   const std::string& path = address.path;

@@ -16,6 +16,9 @@ absl::Status CheckSocketFolder(const std::string& socket_path);
 // Root may use any daemon. Root's own is trusted, if it has `answered` this user.
 absl::Status CheckPeer(int connection, const std::string& path, bool answered = true);
 
+// Whether an RPC that ended so reached a server, which may have refused it.
+bool WasAnswered(const absl::Status& status);
+
 // Comes after an RPC, since the socket may have appeared during it. gRPC does not say whom it has
 // reached, so this connects once more. A TCP address passes, as does a socket with nobody there.
 absl::Status CheckOwner(const Address& address, bool answered);
